@@ -1,0 +1,3 @@
+from stallproxy.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,36 @@
+"""A faulty upstream to try clients against. The model name picks the fault."""
+
+import argparse
+import asyncio
+
+from stallproxy.cli import loop
+from stallproxy.mock.faults import FAULTS, script_for
+from stallproxy.mock.server import Mock
+
+_LISTING = "\n".join(f"  {name:22}{summary}" for name, summary in FAULTS.items())
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = f"models:\n{_LISTING}"
+    parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
+    parser.add_argument("--port", type=port, default=8485, help="default: %(default)s")
+
+
+def port(text: str) -> int:
+    if not 0 <= int(text) <= 65535:
+        raise ValueError(text)
+    return int(text)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    loop.run(_serve(arguments.host, arguments.port))
+    return 0
+
+
+async def _serve(host: str, port: int) -> None:
+    mock, stopping = Mock(script_for), asyncio.Event()
+    loop.on_stop_signal(stopping.set)
+    url = await mock.start(host, port)
+    print(f"A mock upstream is at {url}/v1. Its models:\n{_LISTING}", flush=True)
+    await stopping.wait()
+    await mock.stop()

@@ -1,0 +1,61 @@
+"""A reverse proxy that ends every LLM stream in a whole answer or an error the SDK reports."""
+
+import argparse
+import asyncio
+import os
+from pathlib import Path
+
+import structlog
+from yarl import URL
+
+from stallproxy import __version__
+from stallproxy.cli import loop
+from stallproxy.cli.load import add_flags, gather
+from stallproxy.proxy.forwarding import public
+from stallproxy.proxy.server import Proxy
+from stallproxy.settings import Settings
+from stallproxy.trail.log import Log, log_record
+from stallproxy.units import format_duration
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    given = gather(arguments, os.environ, Path(".env"))
+    settings = given.settings()
+    log = Log(level=settings.log_level, style=settings.log_format)
+    for warning in given.warnings:
+        structlog.get_logger().warning(warning)
+    try:
+        loop.run(_serve(settings))
+    finally:
+        log.close()
+    return 0
+
+
+async def _serve(settings: Settings) -> None:
+    proxy = Proxy(settings, on_record=log_record, environ=os.environ)
+    stopping = asyncio.Event()
+    loop.on_stop_signal(lambda: proxy.interrupt() if stopping.is_set() else stopping.set())
+    try:
+        print(banner(settings, await proxy.start()), flush=True)
+        await stopping.wait()
+        structlog.get_logger().info("draining; signal again to end open streams now")
+    finally:
+        await proxy.stop()
+
+
+def banner(settings: Settings, url: URL) -> str:
+    gap = format_duration(settings.gap)
+    if settings.gap != settings.gap_timeout:
+        gap += " (follows first_timeout; set it to change that)"
+    return (
+        f"stallproxy {__version__}\n"
+        f"  OPENAI_BASE_URL={url}/v1\n"
+        f"  leads to {public(settings.upstream)}\n"
+        f"  first_timeout {format_duration(settings.first_timeout)}, gap_timeout {gap}, "
+        f"patience {settings.patience:g}, "
+        f"progress_timeout {format_duration(settings.progress_timeout)}"
+    )

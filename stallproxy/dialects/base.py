@@ -1,0 +1,202 @@
+"""What every dialect has in common.
+
+An instance of a dialect reads one upstream stream. Its class writes to the client, and goes by
+what the client has `Seen`, which lags what was read whenever frames are held back.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+from typing import Any, ClassVar, Final
+
+import msgspec
+
+from stallproxy.dialects.payload import as_text, dig, sse
+from stallproxy.dialects.request import Body, Request
+
+COMMENT: Final = b": stallproxy\n\n"
+
+# A model that loops on whitespace is alive but going nowhere.
+MAX_BLANK_RUN: Final = 2000
+
+
+class Kind(IntEnum):
+    """What a frame carries, ordered by how hard it is to take back. Content starts at REASONING."""
+
+    KEEPALIVE = auto()
+    STRUCTURE = auto()
+    """Role chunks, lifecycle events, the bare start of a block, finish reasons, usage."""
+    REASONING = auto()
+    SEALED_REASONING = auto()
+    """Signed or encrypted, so it cannot be mixed with another attempt's."""
+    TEXT = auto()
+    OTHER = auto()
+    """Audio, images, refusals, and whatever could not be read: doubt favours the upstream."""
+    TOOL = auto()
+
+
+class Stage(IntEnum):
+    OPEN = auto()
+    CLOSING = auto()
+    """Some of the choices have finished."""
+    FINISHED = auto()
+    """The answer is whole as it stands."""
+    ENDED = auto()
+    """The event has come after which clients listen no more."""
+    FAILED = auto()
+    """That event is an error."""
+
+
+class Stop(Enum):
+    """What a finish reason says about an answer with nothing in it."""
+
+    UNEXPLAINED = auto()
+    """No reason, or one that promises content."""
+    PLAIN = auto()
+    DELIBERATE = auto()
+    """A spent budget, a filter, a refusal."""
+
+
+class Frame(msgspec.Struct, gc=False):
+    raw: bytes
+    kind: Kind
+    stage: Stage
+    """Where the stream stands with this frame read."""
+    dialect: "type[Dialect]"
+    identity: dict[str, Any] | None = None
+    """The fields that name the stream, for the frames that the proxy adds to it."""
+    sequence: int | None = None
+
+
+@dataclass(slots=True)
+class Seen:
+    """What has gone out to the client."""
+
+    dialect: "type[Dialect]"
+    most: Kind = Kind.KEEPALIVE
+    stage: Stage = Stage.OPEN
+    identity: dict[str, Any] | None = None
+    sequence: int | None = None
+
+    def note(self, frame: Frame) -> None:
+        if frame.kind > self.most:
+            self.most = frame.kind
+        self.stage = frame.stage
+        self.dialect = frame.dialect
+        self.identity = self.identity or frame.identity
+        self.sequence = frame.sequence
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """An error of the proxy's own, before it is put into a dialect."""
+
+    fault: str
+    status: int
+    message: str
+    request_id: str
+
+
+class Dialect:
+    name: ClassVar[str]
+    paths: ClassVar[tuple[str, ...]] = ()
+    """The endings of the request paths that speak it."""
+    media_type: ClassVar[str] = "text/event-stream"
+    sentinel: ClassVar[bytes] = b""
+    """The frame that ends a finished answer whose upstream neither sent it nor hung up."""
+    ends_at_eof: ClassVar[bool] = False
+    """It has no notion of finishing, so a clean end is a success."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.stage = Stage.OPEN
+        self.error: object = None
+        """The error that the stream itself carried."""
+        self.patient = False
+        """Healthy models are known to go quiet here."""
+        self.blank_run = 0
+        self.stop = Stop.UNEXPLAINED
+        self.finish_reason: str | None = None
+        self.output_tokens: int | None = None
+        self.reasoning_tokens: int | None = None
+        self.identity: dict[str, Any] | None = None
+        self.sequence: int | None = None
+        self._choice_done: dict[object, bool] = {}
+
+    # The request
+
+    @classmethod
+    def wants_stream(cls, body: Body | None, query: str, accepts_sse: bool) -> bool:
+        return accepts_sse if body is None else body.stream is True
+
+    @classmethod
+    def repeatable(cls, body: Body) -> bool:
+        return True
+
+    # The upstream's frames
+
+    def read(self, data: bytes) -> Kind:
+        """Take in one frame's data."""
+        raise NotImplementedError
+
+    def _content(self, kind: Kind, text: object = None) -> Kind:
+        """Note content, with its text where it has any."""
+        if not isinstance(text, str):
+            self.blank_run = 0
+        elif text.isspace():
+            self.blank_run += len(text)
+        else:
+            self.blank_run = len(text) - len(text.rstrip())
+        return kind
+
+    def _terminate(self, error: object = None) -> Kind:
+        self.error = self.error or error
+        self.stage = Stage.FAILED if self.error else Stage.ENDED
+        return Kind.STRUCTURE
+
+    def _move_to(self, stage: Stage) -> None:
+        if self.stage < Stage.ENDED:
+            self.stage = stage
+
+    def _mark_choice(self, index: object, *, done: bool) -> None:
+        """For dialects that finish with a reason for each choice."""
+        self._choice_done[index] = done
+        states = self._choice_done.values()
+        if len(states) >= self.request.choices and all(states):
+            self._move_to(Stage.FINISHED)
+        else:
+            self._move_to(Stage.CLOSING if any(states) else Stage.OPEN)
+
+    def _continue_choice(self, index: object, kind: Kind) -> None:
+        """New content takes back a finish reason."""
+        done = self._choice_done.get(index)
+        if done is None or (done and kind >= Kind.REASONING):
+            self._mark_choice(index, done=False)
+
+    # The proxy's own words
+
+    @classmethod
+    def heartbeat(cls, seen: Seen) -> bytes:
+        return COMMENT
+
+    @classmethod
+    def error_body(cls, failure: Failure) -> dict[str, Any]:
+        """The JSON of an HTTP error."""
+        return {
+            "error": {
+                "message": failure.message,
+                "type": "server_error" if failure.status >= 500 else "invalid_request_error",
+                "param": None,
+                "code": str(failure.status),
+                "stallproxy": {"fault": failure.fault, "request_id": failure.request_id},
+            }
+        }
+
+    @classmethod
+    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
+        return sse(cls.error_body(failure))
+
+
+def error_message(body: object) -> str | None:
+    """The words of an error body, wherever its provider puts them."""
+    places = (("error", "message"), ("error",), ("message",), ("detail",))
+    return next(filter(None, (as_text(dig(body, *place)) for place in places)), None)

@@ -1,0 +1,62 @@
+"""JSON in and out. What comes in may have any shape."""
+
+import json
+from typing import Any, Final, Generic, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+# json.loads holds the loop for about 10 ms a megabyte, in a thread too.
+_LENIENT_LIMIT: Final = 4 * 2**20
+
+
+class Decoder(Generic[T]):
+    """Decodes only the fields that a type names, and gives None for whatever doesn't fit it."""
+
+    def __init__(self, shape: type[T]) -> None:
+        self._shape = shape
+        self._decode = msgspec.json.Decoder(shape).decode
+
+    def decode(self, data: bytes) -> T | None:
+        try:
+            return self._decode(data)
+        except (msgspec.ValidationError, RecursionError):
+            return None
+        except (msgspec.DecodeError, UnicodeError):
+            return self._decode_leniently(data) if len(data) <= _LENIENT_LIMIT else None
+
+    def _decode_leniently(self, data: bytes) -> T | None:
+        """Clients accept NaN, lone surrogates and broken UTF-8. msgspec does not."""
+        try:
+            return msgspec.convert(json.loads(data.decode(errors="replace")), self._shape)
+        except (msgspec.ValidationError, ValueError, RecursionError):
+            return None
+
+
+decode_object: Final = Decoder(dict[str, Any]).decode
+
+
+def dig(value: object, *keys: str) -> Any:
+    """value[key][key]..., or None where the shape is another."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def as_text(value: object) -> str | None:
+    return value if isinstance(value, str) and value else None
+
+
+def as_count(value: object) -> int | None:
+    return value if type(value) is int and 0 <= value < 2**53 else None
+
+
+def encode(value: object) -> bytes:
+    # ASCII output, so a lone surrogate from the upstream cannot fail to encode.
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def sse(value: object, event: str | None = None) -> bytes:
+    name = f"event: {event}\n".encode() if event else b""
+    return b"%sdata: %s\n\n" % (name, encode(value))

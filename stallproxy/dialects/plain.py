@@ -1,0 +1,25 @@
+"""Any other server-sent events: every event is content, and a clean end is a success."""
+
+from stallproxy.dialects.base import Dialect, Failure, Kind, Seen
+from stallproxy.dialects.payload import sse
+from stallproxy.dialects.request import Body
+
+
+class Plain(Dialect):
+    name = "plain"
+    ends_at_eof = True
+
+    @classmethod
+    def wants_stream(cls, body: Body | None, query: str, accepts_sse: bool) -> bool:
+        return accepts_sse or (body is not None and body.stream is True)
+
+    @classmethod
+    def repeatable(cls, body: Body) -> bool:
+        return False
+
+    def read(self, data: bytes) -> Kind:
+        return Kind.OTHER
+
+    @classmethod
+    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
+        return sse(cls.error_body(failure), event="error")

@@ -1,0 +1,1 @@
+"""A faulty upstream, shared by `stallproxy mock`, the demo and the tests."""

@@ -1,0 +1,83 @@
+"""The faults that a model name can ask for."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Final
+
+from stallproxy.dialects import dialect_for_path
+from stallproxy.dialects.payload import as_text, decode_object, dig, encode
+from stallproxy.mock.samples import SAMPLES, WORDS, Sample
+from stallproxy.mock.server import Step, Then, Visit, head
+
+PACE: Final = 0.03
+FAULTS: Final = {
+    "healthy": "a whole answer",
+    "slow": "a whole answer, with a pause of 2 s in the middle",
+    "stall": "goes silent in mid-answer",
+    "stall-mid-frame": "goes silent with half a frame sent",
+    "stall-before-content": "opens the stream, then goes silent",
+    "no-headers": "never answers",
+    "keepalives": "starts the answer, then sends only keep-alives",
+    "truncate": "ends cleanly in mid-answer",
+    "reset": "resets the connection in mid-answer",
+    "empty": "a 200 that finishes with no content",
+    "error": "the stream carries the provider's own error",
+    "html": "a 200 with a web page",
+    "http-429": "HTTP 429",
+    "http-503": "HTTP 503",
+}
+
+
+def script_for(visit: Visit) -> Iterable[Step]:
+    if visit.http.path.endswith("/models"):
+        models = [{"id": name, "object": "model"} for name in FAULTS]
+        return _json(200, {"object": "list", "data": models})
+    make_sample = SAMPLES.get(dialect_for_path(visit.http.path).name)
+    if make_sample is None:
+        return _error(404, "the mock serves /v1/chat/completions and /v1/models")
+    body = decode_object(visit.body)
+    name = as_text(dig(body, "model")) or "healthy"
+    if name not in FAULTS:
+        return _error(404, f"the model name picks the fault: one of {', '.join(FAULTS)}")
+    if dig(body, "stream") is not True:
+        return _error(400, 'the mock only streams: send "stream": true')
+    return script(name, make_sample(WORDS))
+
+
+def script(fault: str, sample: Sample, pace: float = PACE) -> Iterable[Step]:
+    middle = len(sample.content) // 2
+    opened: list[Step] = [head(media_type=sample.media_type), *sample.opening]
+    half = [*opened, *_paced(sample.content[:middle], pace)]
+    rest = [*_paced(sample.content[middle:], pace), *sample.closing]
+    scripts: dict[str, Iterable[Step] | None] = {
+        "healthy": [*half, *rest],
+        "slow": [*half, 2.0, *rest],
+        "stall": [*half, Then.FREEZE],
+        "stall-mid-frame": [*half, sample.content[middle][:20], Then.FREEZE],
+        "stall-before-content": [*opened, Then.FREEZE],
+        "no-headers": [Then.FREEZE],
+        "keepalives": itertools.chain(half, _paced(itertools.repeat(sample.keepalive), 0.25)),
+        "truncate": half,
+        "reset": [*half, 0.05, Then.RESET],
+        "empty": [*opened, *sample.empty] if sample.empty is not None else None,
+        "error": [*opened, sample.error] if sample.error else None,
+        "html": [head(200, "text/html"), b"<!doctype html><title>Sign in</title>"],
+        "http-429": _error(429, "Rate limit reached", retry_after="1"),
+        "http-503": _error(503, "Overloaded"),
+    }
+    return scripts[fault] or _error(400, f"this dialect has no such fault as {fault}")
+
+
+def _paced(frames: Iterable[bytes], pace: float) -> Iterator[Step]:
+    for frame in frames:
+        if pace:
+            yield pace
+        yield frame
+
+
+def _json(status: int, value: object, **headers: str) -> list[Step]:
+    return [head(status, "application/json", **headers), encode(value)]
+
+
+def _error(status: int, message: str, **headers: str) -> list[Step]:
+    return _json(status, {"error": {"message": message}}, **headers)

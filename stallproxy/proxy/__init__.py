@@ -1,0 +1,1 @@
+"""The sockets: aiohttp's server and client, and one exchange between them."""

@@ -1,0 +1,177 @@
+"""One try at the upstream: a socket, its clocks and its watch. It gives frames or an ending.
+
+The clocks run only while a caller is waiting here, so a slow client pauses them by itself, and
+aiohttp stops reading the socket once its buffer is full.
+"""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+from typing import TypeVar
+
+from stallproxy.dialects.base import Frame, error_message
+from stallproxy.dialects.payload import decode_object
+from stallproxy.proxy.alarm import Alarm
+from stallproxy.proxy.call import Call, Outgoing
+from stallproxy.proxy.incoming import Incoming
+from stallproxy.proxy.upstream import Upstream
+from stallproxy.watch.clocks import Clocks
+from stallproxy.watch.endings import WHOLE, Ending, truncated, unreachable
+from stallproxy.watch.inflate import CorruptError, Inflater, inflate_start
+from stallproxy.watch.shape import PEEK_LIMIT, Head, Shape, shape_of
+from stallproxy.watch.stream import Watch
+
+T = TypeVar("T")
+
+
+class Attempt:
+    def __init__(self, upstream: Upstream, incoming: Incoming, outgoing: Outgoing) -> None:
+        self.began = self.ended = monotonic()
+        self.ending: Ending | None = None
+        self.watch: Watch | None = None
+        """Set once the reply has turned out to be a stream."""
+        self.bytes = 0
+        self.silence = 0.0
+        self._incoming = incoming
+        limits = incoming.limits
+        allowances = limits.for_other_headers()
+        if incoming.request.wants_stream:
+            allowances = limits.for_stream(content=False, patient=False)
+        self.clocks = Clocks(allowances, self.began)
+        self._peeked = b""
+        self._inflater: Inflater | None = None
+        self._waiter: asyncio.Future[None] | None = None
+        self._alarm = Alarm(self._wake)
+        self._call = Call(upstream, outgoing, on_life=self._heard, on_change=self._wake)
+
+    @property
+    def head(self) -> Head | None:
+        return self._call.head
+
+    @property
+    def upstream_request_id(self) -> str | None:
+        return self.head.request_id if self.head else None
+
+    async def answer(self) -> Head | None:
+        """The reply's head, or None with an ending."""
+        head = await self._wait_for(self._take_head)
+        if head and not (head.watchable and self._incoming.request.wants_stream):
+            self.clocks.allowances = self._incoming.limits.for_other_body()
+        return head
+
+    async def recognise(self, head: Head) -> None:
+        """Set `watch` if the reply is a stream, or `ending` if it should have been one."""
+        incoming, complete = self._incoming, False
+        while True:
+            shape = shape_of(head, self._peeked, incoming.dialect, incoming.request, complete)
+            if shape is not Shape.UNCLEAR:
+                break
+            data = await self._wait_for(self._take_body)
+            if data is None:
+                return
+            self._peeked, complete = self._peeked + data, not data
+        if isinstance(shape, Ending):
+            self.end(shape)
+        elif isinstance(shape, Shape):
+            self.clocks.allowances = incoming.limits.for_other_body()
+        else:
+            self._inflater = Inflater(head.encoding) if head.encoding else None
+            self.watch = Watch(shape, incoming.request, incoming.limits, self.clocks)
+
+    async def frames(self) -> list[Frame]:
+        """A stream's next whole frames. Empty once there is an ending."""
+        watch, frames = self.watch, list[Frame]()
+        assert watch is not None
+        while not frames and not self.ending:
+            try:
+                data = await self._inflated() if self._inflater else await self._next_bytes()
+            except CorruptError as error:
+                frames = watch.close(monotonic(), broken=str(error))
+            else:
+                if data:
+                    frames = watch.feed(data, monotonic())
+                elif data is not None:
+                    frames = watch.close(monotonic(), broken=self._call.broken)
+            if watch.ending:
+                self.end(watch.ending)
+        return frames
+
+    async def body(self) -> bytes:
+        """The next bytes of a reply that is no stream. Empty once there is an ending."""
+        data = await self._next_bytes()
+        if data == b"":
+            self.end(truncated(how) if (how := self._call.broken) else WHOLE)
+        return data or b""
+
+    async def complaint(self, head: Head) -> str | None:
+        """The message in the body of an HTTP error."""
+        start = b""
+        while len(start) < PEEK_LIMIT and (data := await self._next_bytes()):
+            start += data
+        text = inflate_start(start, head.encoding, PEEK_LIMIT)
+        plain = " ".join(text.decode(errors="replace").split())
+        return error_message(decode_object(text)) or plain[:300] or None
+
+    def end(self, ending: Ending) -> None:
+        """Stop here, and let the socket go. The first ending stands."""
+        if self.ending is None:
+            self.ending = self.watch.cut(ending) if self.watch else ending
+            self.ended = monotonic()
+            self.silence = self.clocks.silence(self.ended)
+            self._call.close()
+            self._alarm.cancel()
+            self._wake()
+
+    def _take_head(self) -> Head | None:
+        self._call.raise_if_crashed()
+        if self._call.failure:
+            self.end(self._call.failure)
+        return self._call.head
+
+    def _take_body(self) -> bytes | None:
+        data = self._call.take()
+        self.bytes += len(data)
+        return data if data or self._call.over else None
+
+    async def _next_bytes(self) -> bytes | None:
+        """Empty at the end of the body. None if there is an ending instead."""
+        peeked, self._peeked = self._peeked, b""
+        return peeked or await self._wait_for(self._take_body)
+
+    async def _inflated(self) -> bytes | None:
+        assert self._inflater is not None
+        await asyncio.sleep(0)  # one read may inflate a thousandfold: let other streams run
+        while not (plain := self._inflater.read()):
+            if not (data := await self._next_bytes()):
+                return data
+            self._inflater.feed(data)
+        return plain
+
+    async def _wait_for(self, take: Callable[[], T | None]) -> T | None:
+        self.clocks.resume(monotonic())
+        try:
+            self._check_clocks()  # under a flood of keep-alives, the check below is never reached
+            while not self.ending:
+                if (found := take()) is not None:
+                    return found
+                self._check_clocks()
+                if not self.ending:
+                    self._alarm.ring_by(self.clocks.next_check())
+                    self._waiter = asyncio.get_running_loop().create_future()
+                    await self._waiter
+            return None
+        finally:
+            self.clocks.pause(monotonic())
+
+    def _check_clocks(self) -> None:
+        if ending := self.clocks.check(monotonic()):
+            no_connection = unreachable("no connection in time", status=504)
+            self.end(ending if self._call.reached else no_connection)
+
+    def _heard(self) -> None:
+        self.clocks.heard(monotonic())
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)

@@ -1,0 +1,135 @@
+"""The only writer to the client: headers, frames, heartbeats and errors, and what it has seen."""
+
+from http.client import responses
+from time import monotonic
+
+from aiohttp import web
+from multidict import CIMultiDict
+
+from stallproxy.dialects import dialect_for_path
+from stallproxy.dialects.base import Dialect, Failure, Frame, Seen, Stage
+from stallproxy.dialects.payload import encode
+from stallproxy.proxy.alarm import Alarm
+from stallproxy.proxy.reply import Reply
+from stallproxy.settings import Settings
+from stallproxy.units import OFF
+from stallproxy.watch.shape import Head
+
+
+class Downstream:
+    def __init__(self, http: web.BaseRequest, settings: Settings, request_id: str) -> None:
+        self.reply = Reply(http)
+        self.seen = Seen(dialect_for_path(http.path))
+        self.attempts = 0
+        self.ended = False
+        self._settings = settings
+        self._request_id = request_id
+        self._has_body = http.method != "HEAD"
+        self._stream_head: Head | None = None
+        self._quiet_since = monotonic()
+        self._quiet_limit = OFF
+        self._alarm = Alarm(self._beat)
+
+    @property
+    def started(self) -> bool:
+        """A status has left, so every later failure has to be a frame."""
+        return self.reply.head is not None
+
+    # A stream
+
+    def await_stream(self) -> None:
+        """With no answer by `header_wait`, start the stream without one."""
+        headers = CIMultiDict({"Content-Type": self.seen.dialect.media_type})
+        headers["Cache-Control"] = "no-cache"
+        self._plan_stream(Head(200, "OK", headers), self._settings.header_wait)
+
+    def expect_stream(self, head: Head, dialect: type[Dialect]) -> None:
+        """The upstream has answered. Its head leaves with the first frame or heartbeat."""
+        if not self.started:
+            self.seen.dialect = dialect
+            self._plan_stream(head, min(self._settings.heartbeat, self._quiet_limit))
+
+    def start_stream(self) -> None:
+        if not self.started:
+            assert self._stream_head is not None
+            self._start(self._stream_head)
+            self._quiet_limit = self._settings.heartbeat
+            self._alarm.ring_by(self._quiet_since + self._quiet_limit)
+
+    def send(self, frames: list[Frame]) -> None:
+        if frames:
+            self.start_stream()
+            for frame in frames:
+                self.seen.note(frame)
+            self.write(b"".join([frame.raw for frame in frames]))
+
+    def _plan_stream(self, head: Head, quiet_limit: float) -> None:
+        headers = head.headers.copy()
+        for name in ("Content-Length", "Content-Encoding"):
+            headers.popall(name, None)
+        headers["X-Accel-Buffering"] = "no"
+        self._stream_head = Head(head.status, head.reason, headers)
+        self._quiet_limit = quiet_limit
+        self._alarm.ring_by(self._quiet_since + quiet_limit)
+
+    def _beat(self) -> None:
+        if monotonic() >= self._quiet_since + self._quiet_limit:
+            self.start_stream()
+            # A client that has bytes left to read needs no more, nor does one that has its answer.
+            needed = not self.reply.congested and self.seen.stage < Stage.FINISHED
+            self.write(self.seen.dialect.heartbeat(self.seen) if needed else b"")
+        self._alarm.ring_by(self._quiet_since + self._quiet_limit)
+
+    # Any reply
+
+    def expect_other(self) -> None:
+        """The upstream's reply is no stream, so no 200 of ours may get ahead of it."""
+        if not self.started:
+            self._alarm.cancel()
+
+    def start_other(self, head: Head) -> None:
+        self._alarm.cancel()
+        self._start(head)
+
+    def write(self, data: bytes) -> None:
+        self.reply.send(data)
+        self._quiet_since = monotonic()
+
+    async def flushed(self) -> None:
+        if self.reply.congested:
+            await self.reply.flushed()
+
+    def end(self, last: bytes = b"") -> None:
+        self.write(last)
+        self.reply.end()
+        self.ended = True
+        self.stop_beating()
+
+    def abort(self) -> None:
+        self.reply.abort()
+        self.ended = True
+        self.stop_beating()
+
+    def stop_beating(self) -> None:
+        self._alarm.cancel()
+
+    def fail(self, failure: Failure, *, after: bytes = b"") -> None:
+        """Tell the client, in the one way that its SDK will report."""
+        dialect = self.seen.dialect
+        if not self.started:
+            body = encode(dialect.error_body(failure))
+            headers = CIMultiDict({"Content-Type": "application/json"})
+            headers["Content-Length"] = str(len(body))
+            reason = responses.get(failure.status, "Error")
+            self._start(Head(failure.status, reason, headers, self._has_body))
+            self.end(body)
+        elif self._settings.on_fault == "abort":
+            self.abort()
+        else:
+            self.end(after + dialect.error_frames(failure, self.seen))
+
+    def _start(self, head: Head) -> None:
+        head.headers["X-Stallproxy-Request-Id"] = self._request_id
+        head.headers["X-Stallproxy-Attempts"] = str(self.attempts)
+        self.reply.start(head)
+        self._quiet_since = monotonic()

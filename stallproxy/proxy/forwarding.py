@@ -1,0 +1,73 @@
+"""What changes in a URL and its headers on the way through. No I/O."""
+
+import re
+from base64 import b64encode
+from typing import Final
+from urllib.parse import unquote
+
+from multidict import CIMultiDict, MultiMapping
+from yarl import URL
+
+OWN_HEADER_PREFIX: Final = "x-stallproxy-"
+MAX_FIELD_SIZE: Final = 2**16 + 256  # the value, and room for its name
+MAX_FIELDS: Final = 256
+
+_VERSION: Final = re.compile(r"/v\d+(?:(?:alpha|beta)\d*)?(?=/|$)")
+_HOP_BY_HOP: Final = frozenset(
+    {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
+    | {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
+)
+
+
+def climbs(raw_path: str) -> bool:
+    """Whether any server on the way could read a `..` segment into the path."""
+    return ".." in re.split(r"[/\\;]", unquote(unquote(raw_path)))
+
+
+def join(base: URL, raw_path: str, raw_query: str) -> URL:
+    prefix = base.raw_path.rstrip("/")
+    if _VERSION.search(prefix) and (version := _VERSION.match(raw_path)):
+        raw_path = raw_path[version.end() :]
+    given = raw_query.split("&") if raw_query else []
+    kept = [pair for pair in base.raw_query_string.split("&") if pair and pair not in given]
+    return URL.build(
+        scheme=base.scheme,
+        authority=base.raw_authority.rpartition("@")[2],
+        path=prefix + raw_path,
+        query_string="&".join(kept + given),
+        encoded=True,
+    )
+
+
+def public(base: URL) -> str:
+    """A base URL as it may be shown."""
+    return str(base.with_user(None).with_query(None)).rstrip("/")
+
+
+def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
+    listed = ",".join(headers.getall("Connection", ())).lower().split(",")
+    dropped = _HOP_BY_HOP.union(name.strip() for name in listed)
+    return CIMultiDict(item for item in headers.items() if item[0].lower() not in dropped)
+
+
+def upstream_headers(headers: MultiMapping[str], base: URL) -> CIMultiDict[str]:
+    result: CIMultiDict[str] = CIMultiDict()
+    spellings: dict[str, str] = {}
+    for name, value in end_to_end(headers).items():
+        key = name.lower()
+        if key not in ("host", "expect") and not key.startswith(OWN_HEADER_PREFIX):
+            # aiohttp's client keeps only the last of repeated names that differ in case.
+            result.add(spellings.setdefault(key, name), _as_utf8(value))
+    if base.user or base.password:
+        credentials = f"{base.user or ''}:{base.password or ''}".encode()
+        result["Authorization"] = f"Basic {b64encode(credentials).decode()}"
+    return result
+
+
+def _as_utf8(value: str) -> str:
+    """aiohttp's client would drop the bytes that aren't UTF-8. Node sends Latin-1."""
+    raw = value.encode(errors="surrogateescape")
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode("latin-1")

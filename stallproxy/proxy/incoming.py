@@ -1,0 +1,110 @@
+"""A client's request, checked and read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final
+
+from aiohttp import HttpVersion11, web
+from multidict import MultiMapping
+
+from stallproxy.dialects import dialect_for_path, read_request
+from stallproxy.dialects.base import Dialect
+from stallproxy.dialects.request import Request
+from stallproxy.proxy.forwarding import climbs
+from stallproxy.settings import Settings
+from stallproxy.units import format_size, parse_duration
+from stallproxy.watch.clocks import Limits
+from stallproxy.watch.inflate import inflate_start
+
+OVERRIDES: Final[dict[str, Callable[[str], object]]] = {
+    "first_timeout": parse_duration,
+    "gap_timeout": parse_duration,
+    "progress_timeout": parse_duration,
+}
+
+
+class RejectedError(Exception):
+    """The proxy answers this request itself, with an error."""
+
+    def __init__(self, status: int, name: str, message: str) -> None:
+        super().__init__(f"stallproxy: {message}")
+        self.status, self.name = status, name
+
+
+@dataclass(slots=True)
+class Incoming:
+    http: web.BaseRequest
+    settings: Settings
+    """With this request's overrides."""
+    limits: Limits
+    dialect: type[Dialect]
+    request: Request
+    body: bytes
+
+
+async def receive(http: web.BaseRequest, settings: Settings, via: str) -> Incoming:
+    _check(http, via)
+    settings = _overridden(settings, http.headers)
+    body = await _read_body(http, settings.max_request_size)
+    encoding = http.headers.get("Content-Encoding", "").strip().lower().replace("identity", "")
+    request = read_request(
+        method=http.method,
+        path=http.path,
+        query=http.rel_url.raw_query_string,
+        accept=",".join(http.headers.getall("Accept", ())),
+        data=inflate_start(body, encoding, settings.max_request_size),
+    )
+    limits = Limits(
+        first=settings.first_timeout,
+        gap=settings.gap,
+        progress=settings.progress_timeout,
+        patience=settings.patience,
+        frame_size=settings.max_frame_size,
+    )
+    return Incoming(http, settings, limits, dialect_for_path(http.path), request, body)
+
+
+def _check(http: web.BaseRequest, via: str) -> None:
+    path = http.rel_url.raw_path
+    if http.method == "CONNECT" or not path.startswith("/"):
+        message = "this is a reverse proxy: give its address as the base URL, not as HTTPS_PROXY"
+        raise RejectedError(400, "bad_request", message)
+    if climbs(path):
+        raise RejectedError(400, "bad_request", "a path may not contain a .. segment")
+    if any(via in entry for entry in http.headers.getall("Via", ())):
+        message = "upstream leads back to this proxy: set it to the provider's base URL"
+        raise RejectedError(508, "loop", message)
+    if "websocket" in http.headers.get("Upgrade", "").lower():
+        raise RejectedError(426, "websocket", "WebSockets are not relayed: stream over HTTP")
+
+
+def _overridden(settings: Settings, headers: MultiMapping[str]) -> Settings:
+    changes = {}
+    for name, parse in OVERRIDES.items():
+        header = f"X-Stallproxy-{name.replace('_', '-').title()}"
+        if value := headers.get(header, "").strip():
+            try:
+                changes[name] = parse(value)
+            except ValueError as error:
+                raise RejectedError(400, "bad_request", f"{header}: {error}") from None
+    return settings.model_copy(update=changes) if changes else settings
+
+
+async def _read_body(http: web.BaseRequest, limit: int) -> bytes:
+    pieces: list[bytes] = []
+    size = http.content_length or 0
+    if size <= limit:
+        expects = http.headers.get("Expect", "").lower() == "100-continue"
+        if expects and http.version >= HttpVersion11 and http.transport:
+            http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        size = 0
+        try:
+            while size <= limit and (piece := await http.content.readany()):
+                pieces.append(piece)
+                size += len(piece)
+        except web.RequestPayloadError:
+            raise RejectedError(400, "bad_request", "the request's body is malformed") from None
+    if size > limit:
+        message = f"the request is larger than {format_size(limit)}: raise max_request_size"
+        raise RejectedError(413, "too_large", message)
+    return b"".join(pieces)

@@ -1,0 +1,50 @@
+"""Socket options, each guarded for systems that lack it."""
+
+import asyncio
+import socket
+import struct
+import sys
+from contextlib import suppress
+from typing import Final
+
+from aiohttp import AddrInfoType
+
+# A dead peer is found after 30 + 3 x 10 seconds. No TCP_USER_TIMEOUT: it would also kill an upload
+# to a live server that is slow to read.
+_KEEPALIVE: Final = (
+    ("TCP_KEEPIDLE", 30),
+    ("TCP_KEEPALIVE", 30),  # macOS's name for it
+    ("TCP_KEEPINTVL", 10),
+    ("TCP_KEEPCNT", 3),
+)
+_NO_LINGER: Final = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
+
+
+def keepalive_socket(address: AddrInfoType) -> socket.socket:
+    sock = socket.socket(*address[:3])
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE:
+        with suppress(AttributeError, OSError):
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return sock
+
+
+def reset(transport: asyncio.Transport) -> None:
+    """Hang up with RST. After a FIN, the kernel would keep the socket for a frozen peer."""
+    if not transport.is_closing() and (sock := transport.get_extra_info("socket")) is not None:
+        with suppress(OSError):
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
+    transport.abort()
+
+
+def raise_file_limit() -> None:
+    """Each stream takes two descriptors, and the usual soft limit is 256 or 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        for wanted in (hard, 10240):  # macOS reports no hard limit, yet refuses more than this
+            if wanted > soft or wanted == resource.RLIM_INFINITY:
+                with suppress(ValueError, OSError):
+                    return resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    return None

@@ -1,0 +1,149 @@
+"""The one settings model. Flags, variables, `.env` and the override headers all come through it."""
+
+import re
+import ssl
+from collections.abc import Callable
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Any, Final, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from yarl import URL
+
+from stallproxy.units import OFF, parse_duration, parse_size
+
+PREFIX: Final = "STALLPROXY_"
+PROFILES: Final[dict[str, dict[str, str]]] = {
+    "hosted": {},
+    "local": {"first_timeout": "30m", "gap_timeout": "10m", "progress_timeout": "60m"},
+}
+
+
+class SettingsError(Exception):
+    """Names the setting and the mend, a line for each problem."""
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().rstrip(".").rpartition(".")[2] == "localhost"
+
+
+def parse_base_url(text: str) -> URL:
+    text = text.strip()
+    if "://" not in text:
+        # Hosted APIs have a dotted name and no port. Whatever else is most likely plain HTTP.
+        address = text.lstrip("/").partition("/")[0].rpartition("@")[2]
+        hosted = re.fullmatch(r"[\w.-]+\.[a-z]+(:443)?", address, re.IGNORECASE)
+        raise ValueError(f"it has no scheme: write http{'s' if hosted else ''}://{redact(text)}")
+    try:
+        url = URL(text)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host or re.search(r"\s", text):
+        raise ValueError("write an http:// or https:// URL, such as https://api.openai.com/v1")
+    return url.with_fragment(None)
+
+
+def redact(url: str) -> str:
+    """A URL, valid or not, without the parts that may hold a secret."""
+    return re.sub(r"[^/]*@", "", url.partition("?")[0].lstrip("/"))
+
+
+def _usable_bundle(path: Path) -> Path:
+    path = path.expanduser()
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+    except ssl.SSLError:
+        raise ValueError("it holds no certificate: give a file in PEM format") from None
+    except OSError as error:
+        raise ValueError(f"{error.strerror}: give the path of a PEM file") from None
+    return path
+
+
+def _from_text(parse: Callable[[str], object]) -> PlainValidator:
+    return PlainValidator(lambda value: parse(str(value)))
+
+
+Duration = Annotated[float, _from_text(parse_duration)]
+Size = Annotated[int, _from_text(parse_size)]
+BaseUrl = Annotated[URL, _from_text(parse_base_url)]
+AnyCase = BeforeValidator(lambda value: str(value).lower())
+
+
+def _setting(default: str | None, description: str, **bounds: Any) -> Any:
+    """Defaults are text, as a user would write them, so that help and docs can show them."""
+    return Field(default, description=description, **bounds)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=PREFIX, frozen=True, enable_decoding=False)
+
+    upstream: BaseUrl = Field(description="The base URL that the client used before")
+    host: str = _setting("127.0.0.1", "The address to listen on")
+    port: int = _setting("8484", "The port to listen on; 0 picks a free one", ge=0, le=65535)
+    profile: Annotated[Literal["hosted", "local"], AnyCase] = _setting(
+        "hosted", "A set of defaults: hosted, or local for slow prefill"
+    )
+    connect_timeout: Duration = _setting("10s", "The longest wait for DNS, TCP and TLS")
+    first_timeout: Duration = _setting("5m", "The longest silence before the first content")
+    gap_timeout: Duration = _setting("3m", "The longest silence after the first content")
+    progress_timeout: Duration = _setting("15m", "The longest time without content")
+    patience: float = _setting(
+        "2", "Multiplies gap_timeout where healthy models go quiet", ge=1, allow_inf_nan=False
+    )
+    heartbeat: Duration = _setting("30s", "The longest that the client hears nothing")
+    header_wait: Duration = _setting("4m", "The same, before the upstream has answered")
+    on_fault: Annotated[Literal["frame", "abort"], AnyCase] = _setting(
+        "frame", "End a faulty stream with an error frame, or abort the connection"
+    )
+    max_request_size: Size = _setting("128MiB", "The largest request body")
+    max_frame_size: Size = _setting("64MiB", "The largest single frame of a stream")
+    max_hold_size: Size = _setting("32MiB", "The most that is held back of one stream")
+    drain_timeout: Duration = _setting("25s", "How long open streams may finish after SIGTERM")
+    ca_bundle: Annotated[Path, AfterValidator(_usable_bundle)] | None = _setting(
+        None, "A PEM file of certificates to trust beside the system's"
+    )
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = _setting(
+        "info", "debug, info, warning or error"
+    )
+    log_format: Annotated[Literal["auto", "console", "json"], AnyCase] = _setting(
+        "auto", "console, json, or auto for console on a terminal"
+    )
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        # `cli.load` layers the sources itself, to say where a bad value came from.
+        return (init_settings,)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _apply_profile(
+        cls, given: dict[str, Any], validate: Callable[[dict[str, Any]], "Settings"]
+    ) -> "Settings":
+        defaults = PROFILES.get(str(given.get("profile")).lower(), {})
+        settings = validate(defaults | given)
+        settings.model_fields_set.intersection_update(given)
+        return settings
+
+    @property
+    def gap(self) -> float:
+        """`gap_timeout` as it applies: left at its default, it follows a shorter or off first."""
+        if "gap_timeout" in self.model_fields_set:
+            return self.gap_timeout
+        return OFF if self.first_timeout == OFF else min(self.gap_timeout, self.first_timeout)
+
+
+def reason(error: ErrorDetails) -> str:
+    """Why a value was refused, without pydantic's preamble."""
+    return error["msg"].removeprefix("Value error, ").replace("Input should be", "it must be")

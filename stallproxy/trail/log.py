@@ -1,0 +1,91 @@
+"""structlog, with the rendering and the writing on a thread."""
+
+import logging
+import os
+import sys
+from datetime import UTC, datetime
+from typing import Any, Final, TextIO
+
+import msgspec
+import structlog
+from structlog.typing import EventDict, Processor
+
+from stallproxy.trail.outbox import Outbox
+from stallproxy.trail.record import Record
+
+_log: Final = structlog.get_logger()
+_FOR_PEOPLE: Final = ("status", "outcome", "fault", "model", "path", "duration_ms", "request_id")
+
+
+class Log:
+    def __init__(self, *, level: str, style: str, stream: TextIO | None = None) -> None:
+        stream = stream or sys.stderr
+        # The bare descriptor: a thread blocked inside sys.stderr would hold its lock at exit.
+        self._descriptor = stream.fileno()
+        self._console = style == "console" or (style == "auto" and stream.isatty())
+        self._render: Processor = structlog.processors.JSONRenderer()
+        if self._console:
+            colors = stream.isatty() and sys.platform != "win32" and not os.environ.get("NO_COLOR")
+            self._render = structlog.dev.ConsoleRenderer(
+                colors=colors,
+                sort_keys=False,
+                pad_event_to=8,
+                # The default prints local variables, which hold keys and prompts.
+                exception_formatter=structlog.dev.plain_traceback,
+            )
+        self._warning: EventDict | None = None
+        self.outbox: Outbox[EventDict] = Outbox(self._write, on_first_drop=self._warn_later)
+        structlog.configure(
+            processors=[structlog.processors.format_exc_info, self._enqueue],
+            wrapper_class=structlog.make_filtering_bound_logger(level),
+        )
+        logging.basicConfig(handlers=[_Bridge()], level=logging.WARNING, force=True)
+
+    def close(self) -> None:
+        self.outbox.close()
+
+    def _enqueue(self, _logger: Any, level: str, event: EventDict) -> EventDict:
+        event.update(level=level, timestamp=datetime.now(UTC))
+        self.outbox.put(event)
+        raise structlog.DropEvent
+
+    def _warn_later(self, why: str) -> None:
+        event = {"event": "log lines are being dropped", "why": why}
+        self._warning = event | {"level": "warning", "timestamp": datetime.now(UTC)}
+
+    def _write(self, events: list[EventDict]) -> None:
+        if self._warning:
+            events, self._warning = [*events, self._warning], None
+        for event in events:
+            line = f"{self._line(event)}\n".encode(errors="backslashreplace")
+            while line:
+                line = line[os.write(self._descriptor, line) :]
+
+    def _line(self, event: EventDict) -> object:
+        moment = event["timestamp"]
+        if self._console:
+            event["timestamp"] = moment.astimezone().strftime("%H:%M:%S")
+        else:
+            event["timestamp"] = moment.isoformat(timespec="milliseconds")
+        if record := event.pop("record", None):
+            fields = msgspec.to_builtins(record)
+            shown = [name for name in _FOR_PEOPLE if fields[name]] if self._console else fields
+            event.update({name: fields[name] for name in shown})
+        return self._render(None, event["level"], event)
+
+
+def log_record(record: Record) -> None:
+    _log.info("request", record=record)
+
+
+class _Bridge(logging.Handler):
+    """aiohttp and asyncio log through the standard library, which would write from the loop."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        level = logging.ERROR if record.levelno >= logging.ERROR else logging.WARNING
+        if type(error).__module__ == "aiohttp.http_exceptions":
+            # Its text quotes the offending line, which may hold a key.
+            _log.warning("a client sent invalid HTTP", error=type(error).__name__)
+        else:
+            _log.log(level, record.getMessage(), logger=record.name, exc_info=error)

@@ -1,0 +1,48 @@
+"""What is kept of a request. Never a prompt, an answer, a key or a query string."""
+
+from enum import StrEnum, auto
+
+import msgspec
+
+
+class Outcome(StrEnum):
+    OK = auto()
+    FAILED = auto()
+    REFUSED = auto()
+    """The upstream's HTTP error was relayed."""
+    CLIENT_GONE = auto()
+
+
+class Try(msgspec.Struct, frozen=True, kw_only=True):
+    upstream: str
+    status: int | None
+    fault: str | None
+    start_ms: int
+    first_content_ms: int | None
+    duration_ms: int
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    request_id: str
+    time: str
+    dialect: str
+    path: str
+    model: str | None = None
+    upstream: str | None = None
+    status: int | None
+    outcome: Outcome
+    fault: str | None = None
+    attempts: int = 0
+    tries: tuple[Try, ...] = ()
+    chunks: int = 0
+    bytes: int = 0
+    first_content_ms: int | None = None
+    longest_gap_ms: int | None = None
+    silence_ms: int = 0
+    paused_ms: int = 0
+    duration_ms: int
+    finish_reason: str | None = None
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    reasoning_only: bool = False
+    upstream_request_id: str | None = None

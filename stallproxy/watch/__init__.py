@@ -1,0 +1,1 @@
+"""The watchdog's rules. No I/O: bytes and the time are passed in."""

@@ -1,0 +1,129 @@
+"""The two clocks of one attempt.
+
+1. Any byte resets the silence clock. Only content resets the progress clock.
+2. Both run only between `resume` and `pause`, while the proxy waits on the upstream.
+3. A clock that is found overdue gets a second look a moment later. If the proxy was stopped or
+   busy, the socket is read in between and the upstream is not blamed.
+"""
+
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+from stallproxy.units import OFF
+from stallproxy.watch.endings import WHOLE, Ending, Fault, seconds
+
+SECOND_LOOK: Final = 0.01
+FINISH_GRACE: Final = 5.0
+
+
+class Allowance(NamedTuple):
+    seconds: float
+    setting: str | None = None
+    """The setting that would wait longer. None where running out ends a finished answer."""
+
+
+UNLIMITED: Final = Allowance(OFF)
+
+
+class Allowances(NamedTuple):
+    silence: Allowance
+    progress: Allowance
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    first: float
+    gap: float
+    progress: float
+    patience: float
+    frame_size: int
+
+    def for_stream(self, *, content: bool, patient: bool) -> Allowances:
+        first = Allowance(self.first, "first_timeout")
+        if not content:
+            silence = max(first, self._patient_gap()) if patient else first
+        else:
+            silence = self._patient_gap() if patient else Allowance(self.gap, "gap_timeout")
+        return Allowances(silence, Allowance(self.progress, "progress_timeout"))
+
+    def for_finished_answer(self) -> Allowances:
+        return Allowances(UNLIMITED, Allowance(min(FINISH_GRACE, self.gap)))
+
+    def for_other_headers(self) -> Allowances:
+        """A reply that is no stream stays silent until the whole answer exists."""
+        return Allowances(UNLIMITED, Allowance(self.progress, "progress_timeout"))
+
+    def for_other_body(self) -> Allowances:
+        return Allowances(self._patient_gap(), UNLIMITED)
+
+    def _patient_gap(self) -> Allowance:
+        return Allowance(self.gap * self.patience, "gap_timeout or patience")
+
+
+class Clocks:
+    """Moments are kept in charged time, which stands still while the clocks are paused."""
+
+    def __init__(self, allowances: Allowances, now: float) -> None:
+        self.allowances = allowances
+        self.paused_total = 0.0
+        self.longest_silence = 0.0
+        self._paused_at: float | None = None
+        self._heard_at = self._progress_at = now
+        self._second_look_at: float | None = None
+
+    def pause(self, now: float) -> None:
+        if self._paused_at is None:
+            self._paused_at = now
+
+    def resume(self, now: float) -> None:
+        if self._paused_at is not None:
+            self.paused_total += now - self._paused_at
+            self._paused_at = None
+
+    def heard(self, now: float) -> None:
+        moment = self._charged(now)
+        self.longest_silence = max(self.longest_silence, moment - self._heard_at)
+        self._heard_at = moment
+
+    def progressed(self, now: float) -> None:
+        self._progress_at = self._charged(now)
+
+    def silence(self, now: float) -> float:
+        return self._charged(now) - self._heard_at
+
+    def next_check(self) -> float:
+        """When `check` could next find something, if the clocks keep running."""
+        return max(min(self._deadlines()), self._second_look_at or -OFF) + self.paused_total
+
+    def check(self, now: float) -> Ending | None:
+        moment = self._charged(now)
+        silence_due, progress_due = self._deadlines()
+        due = min(silence_due, progress_due)
+        if moment < due:
+            return None
+        if self._second_look_at is None or self._second_look_at < due:
+            self._second_look_at = moment + SECOND_LOOK
+        if moment < self._second_look_at:
+            return None
+        if silence_due <= progress_due:
+            return _ran_out(Fault.STALLED, "stalled: no output", self.allowances.silence)
+        return _ran_out(Fault.NO_PROGRESS, "made no progress: no content", self.allowances.progress)
+
+    def _deadlines(self) -> tuple[float, float]:
+        silence, progress = self.allowances
+        return self._heard_at + silence.seconds, self._progress_at + progress.seconds
+
+    def _charged(self, now: float) -> float:
+        return (now if self._paused_at is None else self._paused_at) - self.paused_total
+
+
+def _ran_out(fault: Fault, how: str, allowance: Allowance) -> Ending:
+    if allowance.setting is None:
+        return WHOLE
+    # Some agents decide on their own retry by the words "stream stalled" or "stream timeout".
+    return Ending(
+        fault=fault,
+        status=504,
+        what=f"upstream stream {how} for {seconds(allowance.seconds)}, a stream timeout",
+        advice=f"Raise {allowance.setting} to wait longer",
+    )

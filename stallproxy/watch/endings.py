@@ -1,0 +1,94 @@
+"""How an attempt can end."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import Final
+
+
+class Fault(StrEnum):
+    UNREACHABLE = auto()
+    STALLED = auto()
+    NO_PROGRESS = auto()
+    TRUNCATED = auto()
+    EMPTY = auto()
+    UPSTREAM_ERROR = auto()
+    NOT_A_STREAM = auto()
+    TOO_LARGE = auto()
+    SHUTDOWN = auto()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ending:
+    fault: Fault | None = None
+    status: int = 502
+    """The fault's HTTP status, for a client that has had none yet."""
+    what: str = ""
+    """What happened, in the proxy's words. Safe to log."""
+    quote: str | None = None
+    """The upstream's own words. For the client only: they may echo a key or a prompt."""
+    advice: str = ""
+    relayable: bool = False
+    """Faulty or not, the stream can go to the client as it is, with no error added."""
+
+
+WHOLE: Final = Ending(relayable=True)
+ABANDONED: Final = Ending()
+"""Nobody wants the rest. No fault of the upstream."""
+SHUTDOWN: Final = Ending(
+    fault=Fault.SHUTDOWN,
+    status=503,
+    what="the proxy is shutting down",
+    advice="Send the request again; drain_timeout sets how long open streams may finish",
+)
+
+
+def truncated(how: str) -> Ending:
+    return Ending(fault=Fault.TRUNCATED, what=f"upstream stream truncated: {how}")
+
+
+def unreachable(why: str, *, advice: str = "Check upstream", status: int = 502) -> Ending:
+    what = f"upstream unreachable: {why}"
+    return Ending(fault=Fault.UNREACHABLE, status=status, what=what, advice=advice)
+
+
+def not_a_stream(got: str, quote: str | None = None) -> Ending:
+    return Ending(
+        fault=Fault.NOT_A_STREAM,
+        what=f"a stream was asked for, but the upstream answered 200 with {got}",
+        quote=quote,
+        advice="Check that upstream is the API's base URL, which often ends in /v1",
+    )
+
+
+def refused(status: int, quote: str | None) -> Ending:
+    """An HTTP error that came after the client had been sent a 200."""
+    what = f"the upstream answered HTTP {status}"
+    return Ending(fault=Fault.UPSTREAM_ERROR, status=status, what=what, quote=quote)
+
+
+def seconds(value: float) -> str:
+    return f"{value:.0f}s" if value >= 10 else f"{round(value, 2 if value < 0.1 else 1):g}s"
+
+
+def explain(
+    ending: Ending,
+    *,
+    silence: float,
+    elapsed: float,
+    chunks: int,
+    attempts: int,
+    upstream_request_id: str | None,
+) -> str:
+    """The message that the client's SDK will show."""
+    facts = [
+        f"fault {ending.fault}",
+        f"silence {seconds(silence)}",
+        f"elapsed {seconds(elapsed)}",
+        f"chunks {chunks}",
+        f"attempts {attempts}",
+    ]
+    if upstream_request_id:
+        facts.append(f"upstream request id {upstream_request_id}")
+    quote = f": {ending.quote}" if ending.quote else ""
+    advice = f" {ending.advice}." if ending.advice else ""
+    return f"stallproxy: {ending.what}{quote} ({', '.join(facts)}).{advice}"

@@ -1,0 +1,87 @@
+"""Telling what a reply is from its head and, where that is not enough, its first bytes."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Final
+
+from multidict import CIMultiDict
+
+from stallproxy.dialects.base import Dialect, error_message
+from stallproxy.dialects.payload import decode_object
+from stallproxy.dialects.plain import Plain
+from stallproxy.dialects.request import Request
+from stallproxy.watch.endings import Ending, not_a_stream
+from stallproxy.watch.inflate import ENCODINGS, inflate_start
+
+PEEK_LIMIT: Final = 2**16
+_SSE_STARTS: Final = (b"data:", b"event:", b"id:", b"retry:", b":")
+_HTML_STARTS: Final = (b"<!doctype", b"<html")
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    status: int
+    reason: str
+    headers: CIMultiDict[str]
+    has_body: bool = True
+
+    @property
+    def media_type(self) -> str:
+        return self.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+
+    @property
+    def encoding(self) -> str:
+        encoding = ",".join(self.headers.getall("Content-Encoding", ())).strip().lower()
+        return "" if encoding == "identity" else encoding
+
+    @property
+    def watchable(self) -> bool:
+        readable = not self.encoding or self.encoding in ENCODINGS
+        return 200 <= self.status < 300 and self.has_body and readable
+
+    @property
+    def request_id(self) -> str | None:
+        names = ("x-request-id", "request-id", "x-trace-id")
+        return next(filter(None, map(self.headers.get, names)), None)
+
+
+class Shape(Enum):
+    OTHER = auto()
+    """No stream: relay it as it comes."""
+    UNCLEAR = auto()
+    """More of the body will tell."""
+
+
+def shape_of(
+    head: Head, start: bytes, dialect: type[Dialect], request: Request, complete: bool
+) -> type[Dialect] | Shape | Ending:
+    """The dialect of a stream, the fault of a reply that should have been one, or neither.
+
+    `start` is the body so far, and `complete` says that no more will come.
+    """
+    if not head.watchable:
+        return Shape.OTHER
+    if head.media_type == dialect.media_type:
+        return dialect
+    if head.media_type and not request.wants_stream:
+        return Shape.OTHER
+    if head.media_type in ("text/html", "application/xhtml+xml"):
+        return not_a_stream("a web page")
+
+    text = inflate_start(start, head.encoding, PEEK_LIMIT).removeprefix(b"\xef\xbb\xbf").lstrip()
+    if not head.media_type and text.startswith(_SSE_STARTS):
+        return dialect
+    if request.wants_stream:
+        if text[:9].lower().startswith(_HTML_STARTS):
+            return not_a_stream("a web page")
+        if complete and not text and dialect is not Plain:
+            return dialect  # an empty stream, whatever it calls itself
+        if (first := decode_object(text) or decode_object(text.partition(b"\n")[0])) is not None:
+            failed = first.get("error") or first.get("object") == "error"
+            return not_a_stream("a JSON error", error_message(first)) if failed else Shape.OTHER
+    may_be_json = request.wants_stream and text.startswith(b"{")
+    too_short = any(mark.startswith(text.lower()) for mark in (*_SSE_STARTS, *_HTML_STARTS))
+    too_short |= text in (b"\xef", b"\xef\xbb")
+    if (may_be_json or too_short) and not complete and len(start) < PEEK_LIMIT:
+        return Shape.UNCLEAR
+    return Shape.OTHER
