@@ -122,6 +122,11 @@ class Attempt:
             self._alarm.cancel()
             self._wake()
 
+    def overrule(self, ending: Ending) -> None:
+        """End for a reason that matters more than however the body ended."""
+        self.end(ending)
+        self.ending = ending
+
     def _take_head(self) -> Head | None:
         self._call.raise_if_crashed()
         if self._call.failure:

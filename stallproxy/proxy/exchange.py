@@ -138,7 +138,7 @@ class Exchange:
             ending = not_a_stream(head.media_type or "something else")
         else:
             ending = refused(head.status, await attempt.complaint(head))
-        attempt.end(ending)
+        attempt.overrule(ending)
         return ending
 
     async def _fail(self, attempt: Attempt, ending: Ending) -> None:

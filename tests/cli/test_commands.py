@@ -1,0 +1,147 @@
+import asyncio
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from stallproxy import __version__
+from stallproxy.cli import main
+from stallproxy.mock.server import Then, head
+from stallproxy.settings import Settings
+from tests.chat import DONE, PATH, REQUEST, WHOLE, say
+from tests.rig import HEALTHY, STALLPROXY, clean_environment, launched, until
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and pipes")
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    def run(*argv):
+        try:
+            status = main(argv)
+        except SystemExit as leaving:
+            status = leaving.code
+        return status, "".join(capsys.readouterr())
+
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+def test_help_and_version(run):
+    assert run("--version") == (0, f"stallproxy {__version__}\n")
+    status, text = run("--help")
+    assert status == 0
+    assert all(f"--{name.replace('_', '-')} " in text for name in Settings.model_fields)
+
+
+@pytest.mark.parametrize(
+    ("argv", "words"),
+    [
+        ([], "--upstream https://"),
+        (["serve", "--gap-timout=1s"], "did you mean --gap-timeout?"),
+        (["dmeo"], "did you mean demo?"),
+        (["http://127.0.0.1:9"], "--upstream URL"),
+        (["--upstream=http://127.0.0.1:9", "--port=http"], "port: 'http' (from --port)"),
+    ],
+)
+def test_mistakes_exit_2_with_the_mend(run, argv, words):
+    status, text = run(*argv)
+    assert (status, words in text) == (2, True), text
+
+
+def test_a_port_in_use(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        argv = ["--upstream=http://127.0.0.1:9", f"--port={taken.getsockname()[1]}"]
+        done = subprocess.run(
+            [*STALLPROXY, *argv], env=clean_environment(tmp_path), cwd=tmp_path, capture_output=True
+        )
+    (line,) = done.stderr.decode().splitlines()
+    assert (done.returncode, "is in use" in line, "--port" in line) == (2, True, True)
+
+
+def test_the_demo(run):
+    status, text = run("demo")
+    rows = {line.split()[0]: line for line in text.splitlines() if line.strip()}
+    assert status == 0
+    assert rows["healthy"].count("whole answer") == 2
+    assert "hangs" in rows["stall"] and "stalled" in rows["stall"]
+    assert "half an answer" in rows["truncate"] and "truncated" in rows["truncate"]
+
+
+@posix
+async def test_the_proxy_in_front_of_the_mock_logs_json_and_stops_on_sigterm(tmp_path):
+    async with (
+        launched(tmp_path, "mock") as (_, mock),
+        launched(tmp_path, "--upstream", mock.url, "--first-timeout=500ms") as (process, proxy),
+    ):
+        secret = {"Authorization": "Bearer secret"}
+        answer = await proxy.ask(f"{PATH}?key=secret", REQUEST | {"model": "stall"}, headers=secret)
+        assert answer.fault == "stalled"
+        assert "one of healthy" in (await proxy.ask()).error["message"]
+        await proxy.raw(b"GET / HTTP/1.1\r\nAuthorization secret\r\n\r\n")
+        process.terminate()
+        banner, log = await process.communicate()
+    assert process.returncode == 0
+    assert b"gap_timeout 500ms (follows first_timeout" in banner
+    lines = [json.loads(line) for line in log.splitlines()]
+    assert [(line["event"], line.get("outcome")) for line in lines[:3]] == [
+        ("fault", None),
+        ("request", "failed"),
+        ("request", "refused"),
+    ]
+    assert b"secret" not in log
+
+
+@posix
+async def test_a_blocked_log_holds_up_neither_streams_nor_the_exit(rig, tmp_path):
+    mock, (unread, pipe) = await rig.serve(HEALTHY), os.pipe()
+    os.set_blocking(pipe, False)
+    with pytest.raises(BlockingIOError):
+        while True:
+            os.write(pipe, bytes(4096))
+    os.set_blocking(pipe, True)
+    async with launched(tmp_path, "--upstream", mock.url, stderr=pipe) as (process, proxy):
+        assert [(await proxy.ask()).body for _ in range(3)] == [WHOLE] * 3
+        process.terminate()
+        assert await asyncio.wait_for(process.wait(), 10) == 0
+    os.close(unread)
+    os.close(pipe)
+
+
+@posix
+async def test_a_suspended_proxy_does_not_blame_the_upstream(rig, tmp_path):
+    mock = await rig.serve([head(), say("a"), 0.2, say("b"), DONE, Then.HANG_UP])
+    async with launched(tmp_path, "--upstream", mock.url, "--gap-timeout=600ms") as (
+        process,
+        proxy,
+    ):
+        asking = asyncio.create_task(proxy.ask())
+        await until(lambda: mock.visits)
+        await asyncio.sleep(0.05)
+        process.send_signal(signal.SIGSTOP)
+        await asyncio.sleep(0.8)
+        process.send_signal(signal.SIGCONT)
+        assert (await asking).body == say("a") + say("b") + DONE
+
+
+WITHOUT_POSIX = """
+import asyncio, socket, sys
+sys.modules["uvloop"] = None
+for name in ("TCP_KEEPIDLE", "TCP_KEEPINTVL", "TCP_KEEPCNT"):
+    vars(socket).pop(name, None)
+asyncio.SelectorEventLoop.add_signal_handler = asyncio.AbstractEventLoop.add_signal_handler
+"""
+
+
+@posix
+async def test_it_runs_without_uvloop_socket_options_or_loop_signals(rig, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(WITHOUT_POSIX)
+    argv = ("--upstream", (await rig.serve(HEALTHY)).url)
+    async with launched(tmp_path, *argv, PYTHONPATH=str(tmp_path)) as (process, proxy):
+        assert (await proxy.ask()).body == WHOLE
+        process.send_signal(signal.SIGINT)
+        assert await asyncio.wait_for(process.wait(), 10) == 0

@@ -1,0 +1,161 @@
+import argparse
+import re
+from pathlib import Path
+
+import pytest
+
+from stallproxy.cli.load import gather
+from stallproxy.settings import Settings, SettingsError
+from stallproxy.units import OFF, format_duration, parse_duration, parse_size
+
+ROOT = Path(__file__).parents[2]
+URL = "http://127.0.0.1:9/v1"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(dotenv=b"", flags=None, **variables):
+        (tmp_path / ".env").write_bytes(dotenv)
+        environ = {f"STALLPROXY_{name.upper()}": value for name, value in variables.items()}
+        given = gather(argparse.Namespace(**flags or {}), environ, tmp_path / ".env")
+        load.warnings = given.warnings
+        return given.settings()
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("500ms", 0.5), ("1.5m", 90), ("1h30m", 5400), (" 2 Min ", 120), ("0", OFF), ("OFF", OFF)],
+)
+def test_durations(text, seconds):
+    assert parse_duration(text) == parse_duration(format_duration(seconds)) == seconds
+
+
+def test_sizes():
+    assert [parse_size(text) for text in ("64MiB", "1.5 kb")] == [2**26, 1500]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "mend"),
+    [
+        ("gap_timeout", "60000", "did you mean 60000ms (1m)?"),
+        ("gap_timeout", "90", "did you mean 90s?"),
+        ("gap_timeout", "-1s", "such as 500ms"),
+        ("gap_timeout", "1,5m", "such as 500ms"),
+        ("gap_timeout", "1m30", "such as 500ms"),
+        ("max_frame_size", "64", "64MiB"),
+        ("upstream", "api.openai.com/v1", "write https://api.openai.com/v1"),
+        ("upstream", "localhost:11434", "write http://localhost:11434"),
+        ("upstream", "ftp://127.0.0.1", "http:// or https://"),
+        ("upstream", "http://h:port", "http:// or https://"),
+        ("port", "70000", "65535"),
+        ("patience", "0.5", "greater than or equal to 1"),
+        ("on_fault", "drop", "'frame' or 'abort'"),
+        ("ca_bundle", "missing.pem", "PEM file"),
+        ("ca_bundle", __file__, "no certificate"),
+    ],
+)
+def test_a_bad_value_names_the_setting_its_source_and_the_mend(load, name, value, mend):
+    with pytest.raises(SettingsError) as raised:
+        load(**{"upstream": URL, name: value})
+    assert str(raised.value).startswith(f"{name}: ")
+    assert f"STALLPROXY_{name.upper()}" in str(raised.value)
+    assert mend in str(raised.value)
+
+
+def test_a_bad_upstream_is_shown_without_its_secrets(load):
+    with pytest.raises(SettingsError) as raised:
+        load(upstream="me:secret@llm.test/v1?key=secret")
+    assert "https://llm.test/v1" in str(raised.value)
+    assert "secret" not in str(raised.value)
+
+
+def test_a_flag_beats_a_variable_beats_the_file_and_empty_is_unset(load):
+    dotenv = b"STALLPROXY_PORT=1\nSTALLPROXY_PATIENCE=1\nSTALLPROXY_HEARTBEAT=1s\n"
+    settings = load(dotenv, {"port": "3"}, upstream=URL, port="2", patience="4", heartbeat=" ")
+    assert (settings.port, settings.patience, settings.heartbeat) == (3, 4, 1)
+
+
+def test_a_profile_gives_defaults_only(load):
+    settings = load(upstream=URL, profile="Local", progress_timeout="1s")
+    assert (settings.first_timeout, settings.gap, settings.progress_timeout) == (1800, 600, 1)
+
+
+@pytest.mark.parametrize(
+    ("given", "gap"),
+    [
+        ({}, 180),
+        ({"first_timeout": "10s"}, 10),
+        ({"first_timeout": "10s", "profile": "local"}, 10),
+        ({"first_timeout": "off"}, OFF),
+        ({"first_timeout": "10s", "gap_timeout": "3m"}, 180),
+    ],
+)
+def test_a_default_gap_follows_first_timeout(load, given, gap):
+    assert load(upstream=URL, **given).gap == gap
+
+
+def test_an_endpoint_given_as_upstream_is_trimmed_with_a_warning(load):
+    assert str(load(upstream=f"{URL}/chat/completions/?v=1").upstream) == f"{URL}?v=1"
+    assert "/chat/completions" in load.warnings[0]
+
+
+def test_unknown_names_warn_but_not_those_that_kubernetes_injects(load):
+    injected = {"port": "tcp://10.0.0.1:80", "port_80_tcp": "x", "service_host": "x"}
+    assert load(b"OPENAI_API_KEY=x", upstream=URL, gap_timout="1s", **injected).port == 8484
+    (warning,) = load.warnings
+    assert "did you mean STALLPROXY_GAP_TIMEOUT?" in warning
+
+
+CLEAN = f"# café\nSTALLPROXY_UPSTREAM={URL}\nSTALLPROXY_GAP_TIMEOUT=2 min\n"
+SAVED = {
+    "bom": CLEAN.partition("\n")[2].encode("utf-8-sig"),
+    "crlf": CLEAN.replace("\n", "\r\n").encode(),
+    "cr": CLEAN.replace("\n", "\r").encode(),
+    "utf-16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be-without-bom": CLEAN.encode("utf-16-be"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "quotes": CLEAN.replace(URL, f'"{URL}"').replace("2 min", "'2 min'").encode(),
+    "export": CLEAN.replace("STALL", "export STALL").encode(),
+    "comments": (CLEAN + "STALLPROXY_PORT=\n").replace("\n", "  # note\n").encode(),
+    "lower-case": CLEAN.lower().encode(),
+    "spaces": CLEAN.replace("=", " = ").replace("\n", " \n\t").encode(),
+    "others-nonsense": (CLEAN + "not a line at all\n").encode(),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_dotenv_as_people_save_it(load, form):
+    assert load(SAVED[form]) == Settings(upstream=URL, gap_timeout="120s")
+    assert not load.warnings
+
+
+@pytest.mark.parametrize("line", ["STALLPROXY_PORT: 1", 'STALLPROXY_PORT="1', "STALLPROXY_PORT"])
+def test_a_line_of_ours_that_cannot_be_read_is_not_skipped(load, line):
+    with pytest.raises(SettingsError, match="line 5"):
+        load(f"{CLEAN}\n{line}\n".encode())
+
+
+def test_a_virtualenv_called_dotenv_is_ignored(tmp_path):
+    assert gather(argparse.Namespace(), {}, tmp_path).values == {}
+
+
+DEFAULTS = {
+    name: info.default if isinstance(info.default, str) else ""
+    for name, info in Settings.model_fields.items()
+}
+
+
+def test_the_example_file_lists_every_setting_with_its_default(load):
+    text = (ROOT / ".env.example").read_text()
+    listed = {name.lower(): value for name, value in re.findall(r"STALLPROXY_(\w+)=(.*)", text)}
+    assert listed == DEFAULTS | {"upstream": listed["upstream"]}
+    uncommented = load(text.replace("#STALLPROXY", "STALLPROXY").encode())
+    assert uncommented.model_dump() == load(text.encode()).model_dump()
+
+
+def test_the_settings_page_lists_every_setting_with_its_default():
+    text = (ROOT / "docs/settings.md").read_text().partition("\n## Reference")[2]
+    rows = re.findall(r"^\| `(\w+)` \| (?:`(.+?)`|[^|]+) \|", text.partition("\n## ")[0], re.M)
+    assert dict(rows) == DEFAULTS

@@ -1,0 +1,53 @@
+import asyncio
+import logging
+import os
+from contextlib import AsyncExitStack
+
+import pytest
+import structlog
+
+from tests.rig import Rig
+
+try:
+    import uvloop
+except ImportError:
+    uvloop = None
+
+
+def pytest_asyncio_loop_factories(config, item):
+    """The loop that users get, or both for tests of the sockets themselves."""
+    loops = {"uvloop": uvloop.new_event_loop} if uvloop else {}
+    if not loops or item.get_closest_marker("both_loops"):
+        loops["asyncio"] = asyncio.new_event_loop
+    return loops
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    """No real key or proxy may reach an SDK under test."""
+    vendors = ("STALLPROXY_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "OLLAMA_", "LANG")
+    for name in list(os.environ):
+        if name.upper().startswith(vendors) or name.upper().endswith("_PROXY"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def logs(caplog):
+    """What the proxy logged. A crash that aiohttp or asyncio swallowed fails the test."""
+    structlog.reset_defaults()
+    with structlog.testing.capture_logs() as captured:
+        yield captured
+    crashes = [line for line in caplog.get_records("call") if line.levelno >= logging.ERROR]
+    assert not crashes
+
+
+@pytest.fixture
+async def rig():
+    """await rig(script, ..., **settings) starts an upstream and a proxy in front of it."""
+    async with AsyncExitStack() as stack:
+
+        async def start(*scripts, **settings):
+            return await Rig(stack).start(scripts, **settings)
+
+        start.serve = Rig(stack).serve
+        yield start

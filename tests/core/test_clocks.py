@@ -1,0 +1,111 @@
+from dataclasses import replace
+
+import pytest
+
+from stallproxy.units import OFF
+from stallproxy.watch.endings import WHOLE, Fault
+from tests.chat import DONE, PING, ROLE, STOP, call, choice, chunk, say, spent, think
+from tests.core.player import LIMITS, runs_out, watching
+
+
+def after(*timed, limits=LIMITS, **request):
+    """after((10, frame), ...) gives the deadline and its ending."""
+    watch, clocks = watching(limits=limits, **request)
+    for now, data in timed:
+        clocks.heard(now)
+        watch.feed(data, now)
+        assert clocks.check(now) is None
+    due, ending = runs_out(clocks)
+    return due, watch.cut(ending).fault
+
+
+@pytest.mark.parametrize(
+    ("timed", "due"),
+    [
+        ([], 300),
+        ([(10, ROLE)], 310),
+        ([(10, say("a"))], 190),
+        ([(10, say("a")), (100, PING)], 280),
+        ([(10, say("a")), (100, b"data: {")], 280),
+        ([(10, think("a"))], 190),
+        ([(10, call("", "add"))], 370),
+        ([(10, call("{", "add")), (20, say("a"))], 200),
+    ],
+)
+def test_silence(timed, due):
+    assert after(*timed) == (due, Fault.STALLED)
+
+
+def test_declared_tools_bring_patience_after_text_but_not_amid_reasoning():
+    assert after((10, say("a")), declares_tools=True)[0] == 370
+    assert after((10, say("a")), (20, think("b")), declares_tools=True)[0] == 200
+    assert after((10, ROLE), declares_tools=True)[0] == 310
+
+
+@pytest.mark.parametrize("filler", [PING, chunk({}), ROLE, b'data: {"type":"ping"}\n\n', spent(1)])
+def test_life_without_content_runs_out(filler):
+    fillers = [(now, filler) for now in range(100, 901, 100)]
+    assert after((10, say("a")), *fillers) == (910, Fault.NO_PROGRESS)
+
+
+@pytest.mark.parametrize("make", [say, think, call])
+def test_whitespace_counts_up_to_2000_in_a_row(make):
+    blanks = [(100, make(" " * 1998)), (200, make("\n")), (300, make(" "))]
+    pings = [(now, PING) for now in range(400, 1001, 100)]
+    assert after((10, make("a ")), *blanks, *pings) == (1100, Fault.NO_PROGRESS)
+
+
+def test_a_stream_may_run_for_a_week():
+    week = [(now, say("a")) for now in range(0, 604_800, 175)]
+    assert after(*week) == (week[-1][0] + 180, Fault.STALLED)
+
+
+def test_a_finished_answer_gets_five_seconds_and_ends_well():
+    assert after((10, say("a")), (100, STOP), (103, PING), (104, DONE)) == (105, None)
+    assert after((1, say("a") + STOP), limits=replace(LIMITS, gap=2)) == (3, None)
+    assert after((1, say("a") + STOP), limits=replace(LIMITS, gap=OFF)) == (6, None)
+
+
+def test_new_content_cancels_the_finish():
+    assert after((10, say("a") + STOP), (12, say("b"))) == (192, Fault.STALLED)
+
+
+def test_every_choice_must_finish():
+    first = (10, choice(0, {"content": "a"}, "stop"))
+    assert after(first, choices=2) == (190, Fault.STALLED)
+    assert after(first, (20, choice(1, {}, "stop")), choices=2) == (25, None)
+
+
+def test_a_pause_is_charged_to_neither_clock():
+    watch, clocks = watching(limits=replace(LIMITS, progress=200))
+    watch.feed(say("a"), 0)
+    clocks.pause(50)
+    assert clocks.check(9000) is None
+    clocks.resume(10_050)
+    assert (clocks.next_check(), clocks.silence(10_060)) == (10_180, 60)
+    clocks.heard(10_100)
+    due, ending = runs_out(clocks)
+    assert (due, ending.fault) == (10_200, Fault.NO_PROGRESS)
+
+
+def test_each_deadline_gets_its_own_second_look():
+    _, clocks = watching(limits=replace(LIMITS, progress=OFF))
+    for woken in (5000, 9000):
+        assert clocks.check(woken) is None
+        assert clocks.next_check() == woken + 0.01
+        clocks.heard(woken + 0.001)
+        assert clocks.check(woken + 0.01) is None
+
+
+def test_clocks_that_are_off_never_run_out():
+    _, clocks = watching(limits=replace(LIMITS, first=OFF, progress=OFF))
+    assert (clocks.next_check(), clocks.check(1e12)) == (OFF, None)
+
+
+def test_a_stall_is_worded_for_agents_and_names_its_setting():
+    watch, clocks = watching()
+    watch.feed(say("a"), 0)
+    ending = runs_out(clocks)[1]
+    assert ending != WHOLE
+    assert ending.what == "upstream stream stalled: no output for 180s, a stream timeout"
+    assert ending.advice == "Raise gap_timeout to wait longer"

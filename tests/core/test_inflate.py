@@ -1,0 +1,42 @@
+import gzip
+import random
+import zlib
+
+import pytest
+
+from stallproxy.watch.inflate import SLICE, CorruptError, Inflater, inflate_start, zstd
+from tests.core.player import cut_up
+
+PACKERS = [
+    ("gzip", gzip.compress),
+    ("deflate", zlib.compress),
+    ("deflate", lambda data: zlib.compress(data, wbits=-15)),
+    ("zstd", zstd.compress),
+]
+
+
+@pytest.mark.parametrize(("encoding", "pack"), PACKERS)
+def test_any_cutting_inflates_to_the_same_bytes_in_bounded_slices(encoding, pack):
+    rng = random.Random(2)
+    members = [rng.randbytes(500), b"x" * (3 * SLICE), b"end"]
+    for _ in range(20):
+        inflater, slices = Inflater(encoding), []
+        for data in cut_up(b"".join(map(pack, members)), rng):
+            inflater.feed(data)
+            slices += iter(inflater.read, b"")
+        assert b"".join(slices) == b"".join(members)
+        assert max(map(len, slices)) <= SLICE
+
+
+@pytest.mark.parametrize(("encoding", "pack"), PACKERS)
+def test_a_bomb_stops_at_the_limit(encoding, pack):
+    assert 1000 <= len(inflate_start(pack(bytes(2**23)), encoding, 1000)) <= SLICE
+
+
+@pytest.mark.parametrize("encoding", ["gzip", "zstd"])
+def test_corrupt_input(encoding):
+    inflater = Inflater(encoding)
+    inflater.feed(b"not compressed at all")
+    with pytest.raises(CorruptError, match=encoding):
+        inflater.read()
+    assert inflate_start(b"not compressed at all", encoding, 100) == b""

@@ -1,0 +1,195 @@
+"""TLS, outbound proxies, flow control, and what is left of a socket afterwards."""
+
+import asyncio
+import socket
+import ssl
+from contextlib import asynccontextmanager, suppress
+from types import SimpleNamespace
+
+import pytest
+import trustme
+from aiohttp import web
+
+from stallproxy.mock.server import Then, head
+from stallproxy.proxy.upstream import Upstream
+from stallproxy.settings import Settings, SettingsError
+from tests.chat import DONE, REQUEST, WHOLE, say
+from tests.rig import HEALTHY, SHORT, until
+
+pytestmark = pytest.mark.both_loops
+
+
+@pytest.fixture(scope="module")
+def private(tmp_path_factory):
+    authority, bundle = trustme.CA(), tmp_path_factory.mktemp("ca") / "ca.pem"
+    authority.cert_pem.write_to_path(bundle)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1", "llm.test").configure_cert(tls)
+    return SimpleNamespace(tls=tls, bundle=bundle)
+
+
+@asynccontextmanager
+async def listening(handle):
+    async def serve(reader, writer):
+        with suppress(OSError, asyncio.CancelledError):
+            await handle(reader, writer)
+        writer.transport.abort()
+
+    server = await asyncio.start_server(serve, "127.0.0.1", 0)
+    yield server.sockets[0].getsockname()[1]
+    server.close()
+
+
+async def test_a_private_ca_is_trusted_only_with_ca_bundle(rig, private):
+    trusting = await rig(HEALTHY, tls=private.tls, ca_bundle=private.bundle)
+    assert (await trusting.ask()).body == WHOLE
+    answer = await (await rig(HEALTHY, tls=private.tls)).ask()
+    assert (answer.status, answer.fault) == (502, "unreachable")
+    assert "ca_bundle" in answer.error["message"]
+
+
+async def test_ca_bundle_adds_to_the_systems_store(rig, private, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(private.bundle))
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    proxy = await rig(HEALTHY, tls=private.tls, ca_bundle=tmp_path / "other.pem")
+    assert (await proxy.ask()).body == WHOLE
+
+
+async def test_a_handshake_that_never_ends_is_unreachable(rig):
+    async with listening(lambda reader, _: reader.read()) as port:
+        answer = await (
+            await rig(upstream=f"https://127.0.0.1:{port}", connect_timeout=SHORT)
+        ).ask()
+    assert (answer.status, answer.fault) == (504, "unreachable")
+    assert "connect_timeout" in answer.error["message"]
+
+
+async def test_https_proxy_is_tunnelled_through(rig, private):
+    mock, asked = await rig.serve(HEALTHY, tls=private.tls), []
+
+    async def pipe(reader, writer):
+        while data := await reader.read(2**16):
+            writer.write(data)
+        writer.close()
+
+    async def tunnel(reader, writer):
+        asked.append(await reader.readuntil(b"\r\n\r\n"))
+        if b"Proxy-Authorization: Basic bWU6cHc=" not in asked[-1]:
+            writer.write(b"HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n")
+            return await reader.read()
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", mock.url.port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        return await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
+
+    async with listening(tunnel) as port:
+        answers = []
+        for address in (f"http://me:pw@127.0.0.1:{port}", f"127.0.0.1:{port}"):
+            options = {"environ": {"HTTPS_PROXY": address}, "ca_bundle": private.bundle}
+            proxy = await rig(upstream="https://llm.test", **options)
+            answers.append(await proxy.ask(headers={"Authorization": "Bearer dummy"}))
+    assert answers[0].body == WHOLE
+    assert asked[0].startswith(b"CONNECT llm.test:443 ") and b"dummy" not in asked[0]
+    assert "Proxy-Authorization" not in mock.visits[0].http.headers
+    assert "407" in answers[1].error["message"]
+
+
+async def test_http_proxy_gets_the_whole_url_and_netrc_is_not_read(
+    rig, aiohttp_raw_server, tmp_path, monkeypatch
+):
+    async def echo(request):
+        return web.Response(text=f"{request._message.path} {request.headers.get('Authorization')}")
+
+    (tmp_path / "netrc").write_text("default login me password pw\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    environ = {"http_proxy": str((await aiohttp_raw_server(echo)).make_url(""))}
+    answer = await (await rig(upstream="http://llm.test", environ=environ)).get("/v1/models")
+    assert answer.body == b"http://llm.test/v1/models None"
+
+
+@pytest.mark.parametrize(
+    ("url", "no_proxy", "proxied"),
+    [
+        ("https://api.llm.test", "other.test", True),
+        ("https://api.llm.test", "other.test, .llm.test", False),
+        ("https://api.llm.test", "*", False),
+        ("https://localhost", "", False),
+        ("https://127.0.0.9", "", False),
+        ("https://[::1]", "", False),
+        ("http://api.llm.test", "", False),
+    ],
+)
+async def test_which_upstreams_go_through_the_proxy(url, no_proxy, proxied):
+    settings = Settings(upstream=url)
+    upstream = Upstream(settings, {"HTTPS_PROXY": "127.0.0.1:1", "NO_PROXY": no_proxy})
+    assert bool(upstream.proxy_for(settings.upstream)) is proxied
+    await upstream.close()
+
+
+async def test_a_socks_proxy_is_refused_by_name():
+    with pytest.raises(SettingsError, match="HTTPS_PROXY"):
+        Upstream(Settings(upstream="https://llm.test"), {"https_proxy": "socks5://127.0.0.1:1"})
+
+
+@pytest.mark.parametrize("secure", [False, True], ids=["plain", "tls"])
+async def test_a_reader_that_waits_five_timeouts_gets_every_byte(rig, private, secure):
+    block = say("x" * 8000) * 32
+    clocks = dict.fromkeys(["gap_timeout", "progress_timeout"], "100ms")
+    options = {"tls": private.tls, "ca_bundle": private.bundle} if secure else {}
+    proxy = await rig([head(), *[block] * 128, DONE, Then.HANG_UP], **clocks, **options)
+    async with proxy.open() as response:
+        await asyncio.sleep(0.5)
+        assert proxy.visits[0].sent < len(block) * 128, "the proxy read on without its client"
+        unharmed = await response.read() == block * 128 + DONE
+    assert unharmed
+    assert (await proxy.record()).paused_ms > 100
+
+
+async def test_a_burst_that_ends_in_a_tls_goodbye_is_whole(rig, private):
+    frames = [say("x" * 200)] * 600
+    script = [head(), *frames, DONE, Then.HANG_UP]
+    answer = await (await rig(script, tls=private.tls, ca_bundle=private.bundle)).ask()
+    assert (len(answer.events), answer.body.endswith(DONE)) == (600, True)
+
+
+def was_reset(sock):
+    return sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) != 0
+
+
+async def test_a_frozen_tls_peer_is_reset(rig, private):
+    def freeze(visit):
+        visit.http.transport.pause_reading()
+        return [head(), say("a"), Then.FREEZE]
+
+    proxy = await rig(freeze, tls=private.tls, ca_bundle=private.bundle, gap_timeout="50ms")
+    assert (await proxy.ask()).fault == "stalled"
+    assert await proxy.upstream_let_go()
+
+
+async def test_an_upload_is_life_while_it_moves_and_is_reset_when_it_stops(rig):
+    size, peers = 2**24, []
+
+    async def read_slowly(reader, writer):
+        peers.append(writer.get_extra_info("socket"))
+        for _ in range(8):
+            await reader.readexactly(2**20)
+            await asyncio.sleep(0.06)
+        await asyncio.Event().wait()
+
+    async with listening(read_slowly) as port:
+        proxy = await rig(upstream=f"http://127.0.0.1:{port}", first_timeout="300ms")
+        answer = await proxy.ask(body=REQUEST | {"padding": "x" * size})
+        assert answer.fault == "stalled"
+        assert (await proxy.record()).tries[0].duration_ms > 500
+        await until(lambda: peers[0].fileno() < 0 or was_reset(peers[0]))
+
+
+async def test_upstream_sockets_have_keepalive(rig):
+    proxy = await rig([head(), say("a"), Then.FREEZE])
+    async with proxy.open():
+        (wire,) = proxy.proxy._upstream.pooled.connector._acquired
+        sock = wire.transport.get_extra_info("socket")
+        assert sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        if hasattr(socket, "TCP_KEEPIDLE"):
+            names = (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT)
+            idle, interval, count = (sock.getsockopt(socket.IPPROTO_TCP, name) for name in names)
+            assert idle + interval * count == 60
