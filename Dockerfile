@@ -1,0 +1,19 @@
+ARG BASE=python:3.13-slim
+
+FROM ${BASE} AS build
+COPY pyproject.toml README.md /source/
+COPY stallproxy /source/stallproxy
+RUN python3 -m venv /opt/stallproxy && /opt/stallproxy/bin/pip install --no-cache-dir /source
+
+FROM ${BASE}
+COPY --from=build /opt/stallproxy /opt/stallproxy
+ENV PATH=/opt/stallproxy/bin:$PATH STALLPROXY_HOST=0.0.0.0
+# By number, so that Kubernetes can verify runAsNonRoot.
+USER 10001:10001
+EXPOSE 8484
+# http.client, since urllib would send this through HTTP_PROXY.
+HEALTHCHECK --interval=15s --timeout=3s --start-period=5s CMD ["python3", "-c", "import http.client, os; \
+port = os.environ.get('STALLPROXY_PORT', ''); \
+link = http.client.HTTPConnection('127.0.0.1', int(port) if port.isdigit() else 8484, timeout=2); \
+link.request('GET', '/_stallproxy/health'); raise SystemExit(link.getresponse().status != 200)"]
+ENTRYPOINT ["stallproxy"]
