@@ -5,13 +5,21 @@ import asyncio
 
 from stallproxy.cli import loop
 from stallproxy.mock.faults import FAULTS, script_for
+from stallproxy.mock.samples import PATHS
 from stallproxy.mock.server import Mock
 
-_LISTING = "\n".join(f"  {name:22}{summary}" for name, summary in FAULTS.items())
+
+def _table(title: str, rows: dict[str, str]) -> str:
+    return "\n".join([title, *(f"  {name:22}{value}" for name, value in rows.items())])
+
+
+_LISTING = "\n\n".join(
+    [_table("Dialects:", PATHS), _table("Models (in the body, or as ?model=NAME):", FAULTS)]
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = f"models:\n{_LISTING}"
+    parser.epilog = _LISTING
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     parser.add_argument("--port", type=port, default=8485, help="default: %(default)s")
 
@@ -31,6 +39,6 @@ async def _serve(host: str, port: int) -> None:
     mock, stopping = Mock(script_for), asyncio.Event()
     loop.on_stop_signal(stopping.set)
     url = await mock.start(host, port)
-    print(f"A mock upstream is at {url}/v1. Its models:\n{_LISTING}", flush=True)
+    print(f"A mock upstream is at {url}/v1\n\n{_LISTING}", flush=True)
     await stopping.wait()
     await mock.stop()

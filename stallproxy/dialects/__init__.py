@@ -1,17 +1,33 @@
-"""The stream formats, one a file. No I/O."""
+"""The stream formats, one a file, and how one is chosen. No I/O."""
 
 from typing import Final
 
+from stallproxy.dialects.agui import AGUI
+from stallproxy.dialects.agui_protobuf import AGUIProtobuf
+from stallproxy.dialects.anthropic import Anthropic
 from stallproxy.dialects.base import Dialect
 from stallproxy.dialects.chat import Chat
-from stallproxy.dialects.payload import as_count, as_text
+from stallproxy.dialects.completions import Completions
+from stallproxy.dialects.gemini import Gemini
+from stallproxy.dialects.ollama import Ollama
+from stallproxy.dialects.payload import as_count, decode_object, dig
 from stallproxy.dialects.plain import Plain
 from stallproxy.dialects.request import Request, decode_body
+from stallproxy.dialects.responses import Responses
 
+# Where two fit, the earlier wins.
 DIALECTS: Final[tuple[type[Dialect], ...]] = (
-    Chat,
     Plain,
+    Chat,
+    Completions,
+    Responses,
+    Anthropic,
+    Gemini,
+    Ollama,
+    AGUI,
+    AGUIProtobuf,
 )
+_EMBEDDINGS: Final = ("/embeddings", "/api/embed", ":embedContent", ":batchEmbedContents")
 
 
 def dialect_for_path(path: str) -> type[Dialect]:
@@ -19,18 +35,36 @@ def dialect_for_path(path: str) -> type[Dialect]:
     return next((dialect for dialect in DIALECTS if path.endswith(dialect.paths)), Plain)
 
 
-def read_request(*, method: str, path: str, query: str, accept: str, data: bytes) -> Request:
+def dialect_for_media_type(media_type: str, expected: type[Dialect]) -> type[Dialect] | None:
+    """None if a reply of this type is no stream."""
+    anywhere = (dialect for dialect in DIALECTS if not dialect.paths)
+    return next((each for each in (expected, *anywhere) if media_type in each.media_types), None)
+
+
+def dialect_for_first_frame(data: bytes, expected: type[Dialect]) -> type[Dialect]:
+    """The path's dialect stands unless the frame plainly belongs to another."""
+    first = decode_object(data) or {}
+    alike = (dialect for dialect in DIALECTS if dialect.framing is expected.framing)
+    return next((each for each in (expected, *alike) if each.claims(first)), expected)
+
+
+def read_request(
+    *, method: str, path: str, query: str, accept: str, data: bytes
+) -> tuple[type[Dialect], Request]:
     """Best effort: a body that cannot be read is still forwarded, but never twice."""
-    dialect = dialect_for_path(path)
+    dialect, accepts_sse = dialect_for_path(path), "text/event-stream" in accept.lower()
     body = decode_body(data) if data else None
-    wants_stream = dialect.wants_stream(body, query, "text/event-stream" in accept.lower())
+    wants_stream = dialect.wants_stream(body, query, accepts_sse)
     if body is None:
-        return Request(wants_stream=wants_stream)
-    embeddings = path.endswith(("/embeddings", "/api/embed", "mbedContent", "mbedContents"))
-    return Request(
-        model=as_text(body.model),
+        return dialect, Request(model=dialect.model(None, path), wants_stream=wants_stream)
+    claimant = next((each for each in DIALECTS if each.claims_request(body)), None)
+    repeatable = method == "POST" and (path.endswith(_EMBEDDINGS) or dialect.repeatable(body))
+    request = Request(
+        model=dialect.model(body, path),
         wants_stream=wants_stream,
-        repeatable=method == "POST" and (embeddings or dialect.repeatable(body)),
+        repeatable=repeatable and not claimant,
         declares_tools=bool(body.tools or body.functions),
-        choices=as_count(body.n) or 1,
+        choices=as_count(body.n or dig(body.generation_config, "candidateCount")) or 1,
     )
+    # A client that takes other encodings too leaves the choice to the reply.
+    return claimant if claimant and accepts_sse and "," not in accept else dialect, request

@@ -56,6 +56,12 @@ class Stop(Enum):
     """A spent budget, a filter, a refusal."""
 
 
+class Framing(Enum):
+    SSE = auto()
+    LINES = auto()
+    NONE = auto()
+
+
 class Frame(msgspec.Struct, gc=False):
     raw: bytes
     kind: Kind
@@ -77,12 +83,17 @@ class Seen:
     identity: dict[str, Any] | None = None
     sequence: int | None = None
 
+    @property
+    def is_over(self) -> bool:
+        return self.stage >= (Stage.ENDED if self.dialect.goes_on_after_finish else Stage.FINISHED)
+
     def note(self, frame: Frame) -> None:
         if frame.kind > self.most:
             self.most = frame.kind
         self.stage = frame.stage
         self.dialect = frame.dialect
-        self.identity = self.identity or frame.identity
+        if self.identity is None:
+            self.identity = frame.identity
         self.sequence = frame.sequence
 
 
@@ -94,17 +105,23 @@ class Failure:
     status: int
     message: str
     request_id: str
+    clients_mistake: bool = False
 
 
 class Dialect:
     name: ClassVar[str]
     paths: ClassVar[tuple[str, ...]] = ()
     """The endings of the request paths that speak it."""
-    media_type: ClassVar[str] = "text/event-stream"
+    media_types: ClassVar[tuple[str, ...]] = ("text/event-stream",)
+    framing: ClassVar[Framing] = Framing.SSE
     sentinel: ClassVar[bytes] = b""
     """The frame that ends a finished answer whose upstream neither sent it nor hung up."""
     ends_at_eof: ClassVar[bool] = False
     """It has no notion of finishing, so a clean end is a success."""
+    goes_on_after_finish: ClassVar[bool] = False
+    """A finish reason is no promise that nothing more will come."""
+    reads_bare_json: ClassVar[bool] = False
+    """Its clients read JSON that stands in the stream with no `data:` before it."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -113,6 +130,9 @@ class Dialect:
         """The error that the stream itself carried."""
         self.patient = False
         """Healthy models are known to go quiet here."""
+        self.quit = False
+        """The last frame would make clients stop before the answer is finished."""
+        self.unknown_frames = 0
         self.blank_run = 0
         self.stop = Stop.UNEXPLAINED
         self.finish_reason: str | None = None
@@ -120,6 +140,8 @@ class Dialect:
         self.reasoning_tokens: int | None = None
         self.identity: dict[str, Any] | None = None
         self.sequence: int | None = None
+        self.thread_id: str | None = None
+        self.run_id: str | None = None
         self._choice_done: dict[object, bool] = {}
 
     # The request
@@ -132,7 +154,21 @@ class Dialect:
     def repeatable(cls, body: Body) -> bool:
         return True
 
+    @classmethod
+    def model(cls, body: Body | None, path: str) -> str | None:
+        return as_text(body.model) if body else None
+
+    @classmethod
+    def claims_request(cls, body: Body) -> bool:
+        """Whether the body is plainly this dialect's, whatever the path."""
+        return False
+
     # The upstream's frames
+
+    @classmethod
+    def claims(cls, first: dict[str, Any]) -> bool:
+        """Whether a stream that starts with this data is plainly in this dialect."""
+        return False
 
     def read(self, data: bytes) -> Kind:
         """Take in one frame's data."""
@@ -147,6 +183,10 @@ class Dialect:
         else:
             self.blank_run = len(text) - len(text.rstrip())
         return kind
+
+    def _unknown(self) -> Kind:
+        self.unknown_frames += 1
+        return self._content(Kind.OTHER)
 
     def _terminate(self, error: object = None) -> Kind:
         self.error = self.error or error
@@ -184,7 +224,7 @@ class Dialect:
         return {
             "error": {
                 "message": failure.message,
-                "type": "server_error" if failure.status >= 500 else "invalid_request_error",
+                "type": "invalid_request_error" if failure.clients_mistake else "server_error",
                 "param": None,
                 "code": str(failure.status),
                 "stallproxy": {"fault": failure.fault, "request_id": failure.request_id},

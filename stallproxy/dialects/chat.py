@@ -5,7 +5,7 @@ from typing import Any, Final
 import msgspec
 
 from stallproxy.dialects.base import COMMENT, Dialect, Kind, Seen, Stop
-from stallproxy.dialects.payload import Decoder, as_count, as_text, dig, sse
+from stallproxy.dialects.payload import Decoder, as_count, as_text, dig, has, sse
 
 
 class _Delta(msgspec.Struct):
@@ -55,12 +55,19 @@ class Chat(Dialect):
     paths = ("/chat/completions",)
     sentinel = b"data: [DONE]\n\n"
 
+    @classmethod
+    def claims(cls, first: dict[str, Any]) -> bool:
+        choices = first.get("choices")
+        if not isinstance(choices, list):
+            return False
+        return all(has(each, "delta") or not has(each, "text") for each in choices)
+
     def read(self, data: bytes) -> Kind:
         if data.startswith(b"[DONE]"):
             return self._terminate()
         chunk = _decode(data)
         if chunk is None:
-            return self._content(Kind.OTHER)
+            return self._unknown()
         if self.identity is None and chunk.id:
             self.identity = {"id": chunk.id, "created": chunk.created, "model": chunk.model}
         if chunk.usage:
@@ -71,9 +78,9 @@ class Chat(Dialect):
         if chunk.error:
             self._terminate(chunk.error)
         elif chunk.choices is None and chunk.type is not None:
-            return Kind.KEEPALIVE if chunk.type in _PINGS else self._content(Kind.OTHER)
+            return Kind.KEEPALIVE if chunk.type in _PINGS else self._unknown()
         elif chunk.choices is None and not (chunk.id or chunk.usage or data == b"{}"):
-            return self._content(Kind.OTHER)
+            return self._unknown()
         return kind
 
     def _read_choice(self, choice: _Choice) -> Kind:

@@ -44,6 +44,14 @@ def dig(value: object, *keys: str) -> Any:
     return value
 
 
+def has(value: object, key: str) -> bool:
+    return dig(value, key) is not None
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
 def as_text(value: object) -> str | None:
     return value if isinstance(value, str) and value else None
 

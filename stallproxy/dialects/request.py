@@ -15,6 +15,12 @@ class Body(msgspec.Struct):
     n: Any = None
     tools: Any = None
     functions: Any = None
+    background: Any = None
+    conversation: Any = None
+    mcp_servers: Any = None
+    generation_config: Any = msgspec.field(default=None, name="generationConfig")
+    thread_id: Any = msgspec.field(default=None, name="threadId")
+    run_id: Any = msgspec.field(default=None, name="runId")
 
 
 decode_body: Final = Decoder(Body).decode

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Final
 
-from stallproxy.dialects import dialect_for_path
-from stallproxy.dialects.payload import as_text, decode_object, dig, encode
-from stallproxy.mock.samples import SAMPLES, WORDS, Sample
+from stallproxy.dialects import read_request
+from stallproxy.dialects.payload import encode
+from stallproxy.mock.samples import PATHS, SAMPLES, WORDS, Sample
 from stallproxy.mock.server import Step, Then, Visit, head
 
 PACE: Final = 0.03
@@ -26,22 +26,26 @@ FAULTS: Final = {
     "http-429": "HTTP 429",
     "http-503": "HTTP 503",
 }
+_NAMES: Final = {path: name for name, path in PATHS.items()}
 
 
 def script_for(visit: Visit) -> Iterable[Step]:
     if visit.http.path.endswith("/models"):
         models = [{"id": name, "object": "model"} for name in FAULTS]
         return _json(200, {"object": "list", "data": models})
-    make_sample = SAMPLES.get(dialect_for_path(visit.http.path).name)
-    if make_sample is None:
-        return _error(404, "the mock serves /v1/chat/completions and /v1/models")
-    body = decode_object(visit.body)
-    name = as_text(dig(body, "model")) or "healthy"
-    if name not in FAULTS:
+    http = visit.http
+    dialect, request = read_request(
+        method=http.method, path=http.path, query=http.query_string, accept="", data=visit.body
+    )
+    name = dialect.name if dialect.paths else _NAMES.get(http.path)
+    if name is None:
+        return _error(404, f"the mock serves {', '.join(PATHS.values())}")
+    fault = http.query.get("model") or request.model or "healthy"
+    if fault not in FAULTS:
         return _error(404, f"the model name picks the fault: one of {', '.join(FAULTS)}")
-    if dig(body, "stream") is not True:
-        return _error(400, 'the mock only streams: send "stream": true')
-    return script(name, make_sample(WORDS))
+    if dialect.paths and not request.wants_stream:
+        return _error(400, 'the mock only streams: send "stream": true, or alt=sse for Gemini')
+    return script(fault, SAMPLES[name](WORDS))
 
 
 def script(fault: str, sample: Sample, pace: float = PACE) -> Iterable[Step]:
@@ -49,6 +53,7 @@ def script(fault: str, sample: Sample, pace: float = PACE) -> Iterable[Step]:
     opened: list[Step] = [head(media_type=sample.media_type), *sample.opening]
     half = [*opened, *_paced(sample.content[:middle], pace)]
     rest = [*_paced(sample.content[middle:], pace), *sample.closing]
+    keepalives = _paced(itertools.repeat(sample.keepalive or b""), 0.25)
     scripts: dict[str, Iterable[Step] | None] = {
         "healthy": [*half, *rest],
         "slow": [*half, 2.0, *rest],
@@ -56,7 +61,7 @@ def script(fault: str, sample: Sample, pace: float = PACE) -> Iterable[Step]:
         "stall-mid-frame": [*half, sample.content[middle][:20], Then.FREEZE],
         "stall-before-content": [*opened, Then.FREEZE],
         "no-headers": [Then.FREEZE],
-        "keepalives": itertools.chain(half, _paced(itertools.repeat(sample.keepalive), 0.25)),
+        "keepalives": itertools.chain(half, keepalives) if sample.keepalive else None,
         "truncate": half,
         "reset": [*half, 0.05, Then.RESET],
         "empty": [*opened, *sample.empty] if sample.empty is not None else None,

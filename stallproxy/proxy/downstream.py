@@ -1,5 +1,6 @@
 """The only writer to the client: headers, frames, heartbeats and errors, and what it has seen."""
 
+from codecs import BOM_UTF8
 from http.client import responses
 from time import monotonic
 
@@ -7,7 +8,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from stallproxy.dialects import dialect_for_path
-from stallproxy.dialects.base import Dialect, Failure, Frame, Seen, Stage
+from stallproxy.dialects.base import Dialect, Failure, Frame, Kind, Seen
 from stallproxy.dialects.payload import encode
 from stallproxy.proxy.alarm import Alarm
 from stallproxy.proxy.reply import Reply
@@ -28,6 +29,7 @@ class Downstream:
         self._stream_head: Head | None = None
         self._quiet_since = monotonic()
         self._quiet_limit = OFF
+        self._has_beaten = False
         self._alarm = Alarm(self._beat)
 
     @property
@@ -37,16 +39,18 @@ class Downstream:
 
     # A stream
 
-    def await_stream(self) -> None:
+    def await_stream(self, dialect: type[Dialect]) -> None:
         """With no answer by `header_wait`, start the stream without one."""
-        headers = CIMultiDict({"Content-Type": self.seen.dialect.media_type})
+        self.seen.dialect = dialect
+        headers = CIMultiDict({"Content-Type": dialect.media_types[0]})
         headers["Cache-Control"] = "no-cache"
         self._plan_stream(Head(200, "OK", headers), self._settings.header_wait)
 
     def expect_stream(self, head: Head, dialect: type[Dialect]) -> None:
         """The upstream has answered. Its head leaves with the first frame or heartbeat."""
-        if not self.started:
+        if self.seen.most is Kind.KEEPALIVE:
             self.seen.dialect = dialect
+        if not self.started:
             self._plan_stream(head, min(self._settings.heartbeat, self._quiet_limit))
 
     def start_stream(self) -> None:
@@ -59,9 +63,12 @@ class Downstream:
     def send(self, frames: list[Frame]) -> None:
         if frames:
             self.start_stream()
+            data = b"".join([frame.raw for frame in frames])
+            if self._has_beaten and self.seen.most is Kind.KEEPALIVE:
+                data = data.removeprefix(BOM_UTF8)  # past the first byte, it would spoil a line
             for frame in frames:
                 self.seen.note(frame)
-            self.write(b"".join([frame.raw for frame in frames]))
+            self.write(data)
 
     def _plan_stream(self, head: Head, quiet_limit: float) -> None:
         headers = head.headers.copy()
@@ -76,8 +83,10 @@ class Downstream:
         if monotonic() >= self._quiet_since + self._quiet_limit:
             self.start_stream()
             # A client that has bytes left to read needs no more, nor does one that has its answer.
-            needed = not self.reply.congested and self.seen.stage < Stage.FINISHED
-            self.write(self.seen.dialect.heartbeat(self.seen) if needed else b"")
+            needed = not self.reply.congested and not self.seen.is_over
+            beat = self.seen.dialect.heartbeat(self.seen) if needed else b""
+            self._has_beaten |= bool(beat)
+            self.write(beat)
         self._alarm.ring_by(self._quiet_since + self._quiet_limit)
 
     # Any reply

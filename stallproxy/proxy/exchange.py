@@ -39,8 +39,7 @@ class Exchange:
             await self._forward(incoming)
         except RejectedError as error:
             self.recording.failed = True
-            request_id = self.recording.request_id
-            self.downstream.fail(Failure(error.name, error.status, str(error), request_id))
+            self.downstream.fail(error.failure(self.recording.request_id))
         except ConnectionError:
             pass  # the client left
         finally:
@@ -59,7 +58,7 @@ class Exchange:
     async def _forward(self, incoming: Incoming) -> None:
         downstream = self.downstream
         if incoming.request.wants_stream and incoming.dialect is not Plain:
-            downstream.await_stream()
+            downstream.await_stream(incoming.dialect)
         attempt = self._begin(incoming)
         head = await self._open(attempt, incoming)
         if attempt.watch:

@@ -7,8 +7,8 @@ from typing import Final
 from aiohttp import HttpVersion11, web
 from multidict import MultiMapping
 
-from stallproxy.dialects import dialect_for_path, read_request
-from stallproxy.dialects.base import Dialect
+from stallproxy.dialects import read_request
+from stallproxy.dialects.base import Dialect, Failure
 from stallproxy.dialects.request import Request
 from stallproxy.proxy.forwarding import climbs
 from stallproxy.settings import Settings
@@ -30,6 +30,9 @@ class RejectedError(Exception):
         super().__init__(f"stallproxy: {message}")
         self.status, self.name = status, name
 
+    def failure(self, request_id: str) -> Failure:
+        return Failure(self.name, self.status, str(self), request_id, self.status < 500)
+
 
 @dataclass(slots=True)
 class Incoming:
@@ -47,7 +50,7 @@ async def receive(http: web.BaseRequest, settings: Settings, via: str) -> Incomi
     settings = _overridden(settings, http.headers)
     body = await _read_body(http, settings.max_request_size)
     encoding = http.headers.get("Content-Encoding", "").strip().lower().replace("identity", "")
-    request = read_request(
+    dialect, request = read_request(
         method=http.method,
         path=http.path,
         query=http.rel_url.raw_query_string,
@@ -61,7 +64,7 @@ async def receive(http: web.BaseRequest, settings: Settings, via: str) -> Incomi
         patience=settings.patience,
         frame_size=settings.max_frame_size,
     )
-    return Incoming(http, settings, limits, dialect_for_path(http.path), request, body)
+    return Incoming(http, settings, limits, dialect, request, body)
 
 
 def _check(http: web.BaseRequest, via: str) -> None:

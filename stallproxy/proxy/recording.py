@@ -96,6 +96,8 @@ class Recording:
             finish_reason=_clip(watch.reader.finish_reason),
             output_tokens=watch.reader.output_tokens,
             reasoning_tokens=watch.reader.reasoning_tokens,
+            thread_id=_clip(watch.reader.thread_id),
+            run_id=_clip(watch.reader.run_id),
             reasoning_only=watch.most in (Kind.REASONING, Kind.SEALED_REASONING),
         )
 

@@ -46,3 +46,5 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     reasoning_tokens: int | None = None
     reasoning_only: bool = False
     upstream_request_id: str | None = None
+    thread_id: str | None = None
+    run_id: str | None = None

@@ -49,6 +49,10 @@ class Limits:
     def for_finished_answer(self) -> Allowances:
         return Allowances(UNLIMITED, Allowance(min(FINISH_GRACE, self.gap)))
 
+    def for_answer_that_may_go_on(self, *, patient: bool) -> Allowances:
+        gap = self._patient_gap().seconds if patient else self.gap
+        return Allowances(UNLIMITED, Allowance(min(gap, self.progress)))
+
     def for_other_headers(self) -> Allowances:
         """A reply that is no stream stays silent until the whole answer exists."""
         return Allowances(UNLIMITED, Allowance(self.progress, "progress_timeout"))

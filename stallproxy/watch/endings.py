@@ -42,8 +42,8 @@ SHUTDOWN: Final = Ending(
 )
 
 
-def truncated(how: str) -> Ending:
-    return Ending(fault=Fault.TRUNCATED, what=f"upstream stream truncated: {how}")
+def truncated(how: str, quote: str | None = None) -> Ending:
+    return Ending(fault=Fault.TRUNCATED, what=f"upstream stream truncated: {how}", quote=quote)
 
 
 def unreachable(why: str, *, advice: str = "Check upstream", status: int = 502) -> Ending:

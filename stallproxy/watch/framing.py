@@ -9,20 +9,59 @@
 import re
 from typing import Final
 
+from stallproxy.dialects.base import Framing
+
 # A line ends in LF, CRLF or CR, and a frame in a blank line. After LF, a CR is almost surely half
 # of a CRLF, so the next byte decides; after CR it is a whole line end, and waiting would delay
 # every frame of a CR-only stream.
 _FRAME_END: Final = re.compile(rb"\n\n|\n\r\n|\r\r|\n\r(?=[^\n])")
 _LOOK_BACK: Final = 2
 _BLANK_LINES: Final = re.compile(rb"[\r\n]+")
+_FIELDS: Final = (b":", b"data", b"event", b"id", b"retry")
 _BOM: Final = b"\xef\xbb\xbf"
 
 
-class SSEFramer:
+class Framer:
+    """No framing: each read is a frame."""
+
     def __init__(self) -> None:
         self.pending = bytearray()
         """The half frame."""
 
+    def feed(self, data: bytes) -> list[bytes]:
+        return [data]
+
+    @staticmethod
+    def data(frame: bytes) -> bytes:
+        """What the frame says. Empty for a keep-alive."""
+        return frame
+
+    @staticmethod
+    def stray(frame: bytes) -> bytes:
+        """What stands in a frame without data, outside the framing's rules."""
+        return b""
+
+    @staticmethod
+    def missing_end(remainder: bytes) -> bytes:
+        """What would make a whole frame of the remainder."""
+        return b"\n"
+
+
+class LineFramer(Framer):
+    def feed(self, data: bytes) -> list[bytes]:
+        self.pending += data
+        if b"\n" not in data:
+            return []
+        *lines, rest = bytes(self.pending).split(b"\n")
+        self.pending[:] = rest
+        return [line + b"\n" for line in lines]
+
+    @staticmethod
+    def data(frame: bytes) -> bytes:
+        return frame.removeprefix(_BOM).strip()
+
+
+class SSEFramer(Framer):
     def feed(self, data: bytes) -> list[bytes]:
         pending = self.pending
         scanned = max(len(pending) - _LOOK_BACK, 0)
@@ -36,12 +75,18 @@ class SSEFramer:
 
     @staticmethod
     def data(frame: bytes) -> bytes:
-        """The frame's data lines, joined. Empty for a comment or a blank line."""
         lines = frame.removeprefix(_BOM).splitlines()
         fields = (line.lstrip(b" ") for line in lines)
         return b"\n".join([field[5:] for field in fields if field.startswith(b"data:")]).strip()
 
     @staticmethod
+    def stray(frame: bytes) -> bytes:
+        lines = frame.removeprefix(_BOM).splitlines()
+        return b"\n".join([line for line in lines if not line.startswith(_FIELDS)]).strip()
+
+    @staticmethod
     def missing_end(remainder: bytes) -> bytes:
-        """What would make a whole frame of the remainder."""
         return b"\n" if remainder.endswith((b"\n", b"\n\r")) else b"\n\n"
+
+
+FRAMERS: Final = {Framing.SSE: SSEFramer, Framing.LINES: LineFramer, Framing.NONE: Framer}

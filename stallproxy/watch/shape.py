@@ -6,7 +6,8 @@ from typing import Final
 
 from multidict import CIMultiDict
 
-from stallproxy.dialects.base import Dialect, error_message
+from stallproxy.dialects import dialect_for_media_type
+from stallproxy.dialects.base import Dialect, Framing, error_message
 from stallproxy.dialects.payload import decode_object
 from stallproxy.dialects.plain import Plain
 from stallproxy.dialects.request import Request
@@ -61,8 +62,8 @@ def shape_of(
     """
     if not head.watchable:
         return Shape.OTHER
-    if head.media_type == dialect.media_type:
-        return dialect
+    if declared := dialect_for_media_type(head.media_type, dialect):
+        return declared
     if head.media_type and not request.wants_stream:
         return Shape.OTHER
     if head.media_type in ("text/html", "application/xhtml+xml"):
@@ -70,15 +71,17 @@ def shape_of(
 
     text = inflate_start(start, head.encoding, PEEK_LIMIT).removeprefix(b"\xef\xbb\xbf").lstrip()
     if not head.media_type and text.startswith(_SSE_STARTS):
-        return dialect
+        return dialect if dialect.framing is Framing.SSE else Plain
     if request.wants_stream:
         if text[:9].lower().startswith(_HTML_STARTS):
             return not_a_stream("a web page")
         if complete and not text and dialect is not Plain:
             return dialect  # an empty stream, whatever it calls itself
         if (first := decode_object(text) or decode_object(text.partition(b"\n")[0])) is not None:
-            failed = first.get("error") or first.get("object") == "error"
-            return not_a_stream("a JSON error", error_message(first)) if failed else Shape.OTHER
+            if first.get("error") or first.get("object") == "error":
+                return not_a_stream("a JSON error", error_message(first))
+            in_lines = not head.media_type and dialect.framing is Framing.LINES
+            return dialect if in_lines else Shape.OTHER
     may_be_json = request.wants_stream and text.startswith(b"{")
     too_short = any(mark.startswith(text.lower()) for mark in (*_SSE_STARTS, *_HTML_STARTS))
     too_short |= text in (b"\xef", b"\xef\xbb")

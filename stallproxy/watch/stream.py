@@ -1,12 +1,13 @@
 """One upstream stream under watch: bytes in; frames, allowances and a verdict out."""
 
+from stallproxy.dialects import dialect_for_first_frame
 from stallproxy.dialects.base import MAX_BLANK_RUN, Dialect, Frame, Kind, Stage, Stop, error_message
 from stallproxy.dialects.payload import decode_object
 from stallproxy.dialects.request import Request
 from stallproxy.units import format_size
 from stallproxy.watch.clocks import Clocks, Limits
 from stallproxy.watch.endings import WHOLE, Ending, Fault, not_a_stream, truncated
-from stallproxy.watch.framing import SSEFramer
+from stallproxy.watch.framing import FRAMERS
 
 
 class Watch:
@@ -22,10 +23,11 @@ class Watch:
         """What the last frame lacks, should an error have to follow it."""
         self.sentinel = b""
         """What must be added, because the stream was ended before it could send it."""
-        self._framer = SSEFramer()
+        self._framer = FRAMERS[dialect.framing]()
+        self._stray_error: str | None = None
         self._limits = limits
         self._clocks = clocks
-        self._phase = (False, False, False)
+        self._phase = (False, False, Stage.OPEN)
         clocks.allowances = limits.for_stream(content=False, patient=False)
 
     @property
@@ -42,7 +44,11 @@ class Watch:
             if len(raw) > self._limits.frame_size:
                 self._refuse_frame()
                 return frames
-            frames.append(self._read(raw, now))
+            frame = self._read(raw, now)
+            if self.reader.quit:
+                self.ending = self._unfinished(None, lost_half=False)
+                return frames
+            frames.append(frame)
         if len(self._framer.pending) > self._limits.frame_size:
             self._refuse_frame()
         return frames
@@ -51,22 +57,18 @@ class Watch:
         """The body is over. Gives its remainder, if that is fit to forward."""
         remainder = bytes(self._framer.pending)
         self._framer.pending.clear()
-        whole_by_eof = self.reader.ends_at_eof and not broken
-        frames = []
-        if self._parses(remainder):
-            frames.append(self._read(remainder, now))
-            self.unterminated = self._framer.missing_end(remainder)
-        elif remainder and (self.finished or whole_by_eof):
-            frames.append(self._frame(remainder, Kind.KEEPALIVE))
-        if self.finished or whole_by_eof:
+        last = self._read(remainder, now) if self._parses(remainder) else None
+        # Frames that were all foreign show another API behind a familiar path.
+        foreign = self.reader.unknown_frames == self.chunks > 1
+        if self.finished or (not broken and (self.reader.ends_at_eof or foreign)):
             self.ending = self.verdict()
-        elif not self.chunks and (quote := error_message(decode_object(remainder))):
-            self.ending = not_a_stream("a JSON error", quote)
-        elif broken or self.has_content or (remainder.strip() and not frames):
-            self.ending = truncated(broken or "it ended before the answer was finished")
-        else:
-            self.ending = self._empty(relayable=False)
-        return frames
+            return [last or self._frame(remainder, Kind.KEEPALIVE)] if remainder else []
+        self._note_stray_error(self._framer.stray(remainder))
+        self.ending = self._unfinished(broken, lost_half=not last and bool(remainder.strip()))
+        if last is None or self.reader.quit:
+            return []
+        self.unterminated = self._framer.missing_end(remainder)
+        return [last]
 
     def cut(self, ending: Ending) -> Ending:
         """The stream is ended from outside. That takes nothing from a finished answer."""
@@ -87,41 +89,70 @@ class Watch:
             return WHOLE
         if reader.stop is Stop.UNEXPLAINED:
             return self._empty(relayable=False)
-        if reader.output_tokens or reader.reasoning_tokens:
+        if reader.output_tokens:
             return WHOLE
         # With no count, nothing shows whether the model chose to say nothing.
         return self._empty(relayable=reader.output_tokens is None)
 
+    def _unfinished(self, broken: str | None, *, lost_half: bool) -> Ending:
+        if self._stray_error and not self.chunks:
+            return not_a_stream("a JSON error", self._stray_error)
+        if broken or lost_half or self.has_content:
+            return truncated(broken or "it ended before the answer was finished", self._stray_error)
+        return self._empty(relayable=False)
+
     def _read(self, raw: bytes, now: float) -> Frame:
-        reader, kind = self.reader, Kind.KEEPALIVE
-        if data := self._framer.data(raw):
+        if data := self._data(raw):
+            if not self.chunks:
+                dialect = dialect_for_first_frame(data, type(self.reader))
+                self.reader = dialect(self.reader.request)
             self.chunks += 1
-            kind = reader.read(data)
-            self.most = max(self.most, kind)
-            if kind >= Kind.REASONING and reader.blank_run <= MAX_BLANK_RUN:
+            kind = self.reader.read(data)
+        elif (stray := self._framer.stray(raw)) and not self._note_stray_error(stray):
+            kind = Kind.OTHER
+        else:
+            return self._frame(raw, Kind.KEEPALIVE)
+        if kind >= Kind.REASONING:
+            if self.reader.blank_run <= MAX_BLANK_RUN:
                 self._clocks.progressed(now)
-            if kind >= Kind.REASONING and self.first_content_at is None:
+            if self.first_content_at is None:
                 self.first_content_at = now
                 self._clocks.longest_silence = 0.0
-            phase = (self.has_content, reader.patient, self.finished)
-            if phase != self._phase:
-                self._enter(phase, now)
+        self.most = max(self.most, kind)
+        phase = (self.has_content, self.reader.patient, self.reader.stage)
+        if phase != self._phase:
+            self._enter(phase, now)
         return self._frame(raw, kind)
+
+    def _data(self, raw: bytes) -> bytes:
+        data = self._framer.data(raw)
+        return self._framer.stray(raw) if not data and self.reader.reads_bare_json else data
+
+    def _note_stray_error(self, stray: bytes) -> bool:
+        """Clients skip an error that isn't framed, so it is quoted in ours."""
+        quote = error_message(decode_object(stray))
+        self._stray_error = quote or self._stray_error
+        return quote is not None
 
     def _frame(self, raw: bytes, kind: Kind) -> Frame:
         reader = self.reader
         return Frame(raw, kind, reader.stage, type(reader), reader.identity, reader.sequence)
 
-    def _enter(self, phase: tuple[bool, bool, bool], now: float) -> None:
-        content, patient, finished = self._phase = phase
-        if finished:
-            self._clocks.progressed(now)
-            self._clocks.allowances = self._limits.for_finished_answer()
-        else:
+    def _enter(self, phase: tuple[bool, bool, Stage], now: float) -> None:
+        was_finished = self._phase[2] >= Stage.FINISHED
+        content, patient, stage = self._phase = phase
+        if stage < Stage.FINISHED:
             self._clocks.allowances = self._limits.for_stream(content=content, patient=patient)
+            return
+        if not was_finished:
+            self._clocks.progressed(now)
+        if self.reader.goes_on_after_finish and stage < Stage.ENDED:
+            self._clocks.allowances = self._limits.for_answer_that_may_go_on(patient=patient)
+        else:
+            self._clocks.allowances = self._limits.for_finished_answer()
 
     def _parses(self, remainder: bytes) -> bool:
-        data = self._framer.data(remainder)
+        data = self._data(remainder)
         return data == b"[DONE]" or decode_object(data) is not None
 
     def _refuse_frame(self) -> None:

@@ -1,0 +1,67 @@
+"""AG-UI, the protocol between an agent and its front end. Every event is content."""
+
+import re
+from typing import Any, Final
+
+import msgspec
+
+from stallproxy.dialects.base import Failure, Kind, Seen, Stage
+from stallproxy.dialects.payload import Decoder, as_text, sse
+from stallproxy.dialects.plain import Plain
+from stallproxy.dialects.request import Body, Request
+
+
+class _Event(msgspec.Struct, rename="camel"):
+    type: str
+    thread_id: Any = None
+    run_id: Any = None
+    tool_call_id: Any = None
+
+
+_decode: Final = Decoder(_Event).decode
+_TYPES: Final = re.compile(
+    r"(RUN|STEP|TEXT_MESSAGE|TOOL_CALL|STATE|MESSAGES|ACTIVITY|REASONING|THINKING)_[A-Z_]+"
+)
+
+
+class AGUI(Plain):
+    name = "agui"
+    ends_at_eof = False
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._awaiting_result: set[str | None] = set()
+
+    @classmethod
+    def claims_request(cls, body: Body) -> bool:
+        return body.thread_id is not None and body.run_id is not None
+
+    @classmethod
+    def claims(cls, first: dict[str, Any]) -> bool:
+        return _TYPES.fullmatch(str(first.get("type"))) is not None
+
+    def read(self, data: bytes) -> Kind:
+        event = _decode(data) or _Event("")
+        match event.type:
+            case "RUN_STARTED":
+                self.thread_id, self.run_id = as_text(event.thread_id), as_text(event.run_id)
+                self._awaiting_result.clear()
+                if self.stage is Stage.ENDED:  # one stream may carry several runs
+                    self.stage = Stage.OPEN
+            case "TOOL_CALL_START" | "TOOL_CALL_CHUNK" if event.tool_call_id:
+                self._awaiting_result.add(as_text(event.tool_call_id))
+            case "TOOL_CALL_RESULT":
+                self._awaiting_result.discard(as_text(event.tool_call_id))
+            case "RUN_FINISHED":
+                self._terminate()
+            case "RUN_ERROR":
+                self._terminate(event.type)
+            case other if not _TYPES.fullmatch(other):
+                self._unknown()
+        self.patient = bool(self._awaiting_result)
+        return Kind.OTHER
+
+    @classmethod
+    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
+        code = f"upstream_{failure.fault.removeprefix('upstream_')}"
+        return sse({"type": "RUN_ERROR", "message": failure.message, "code": code})

@@ -1,0 +1,18 @@
+"""AG-UI in protobuf: watched by its bytes alone, and never written into."""
+
+from stallproxy.dialects.base import Failure, Framing, Seen
+from stallproxy.dialects.plain import Plain
+
+
+class AGUIProtobuf(Plain):
+    name = "agui_protobuf"
+    media_types = ("application/vnd.ag-ui.event+proto",)
+    framing = Framing.NONE
+
+    @classmethod
+    def heartbeat(cls, seen: Seen) -> bytes:
+        return b""
+
+    @classmethod
+    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
+        return b""

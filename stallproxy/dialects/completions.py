@@ -1,0 +1,21 @@
+"""OpenAI's legacy completions: chat's chunks, with `text` in place of a delta."""
+
+from typing import Any
+
+from stallproxy.dialects.chat import Chat
+from stallproxy.dialects.payload import has
+
+
+class Completions(Chat):
+    name = "completions"
+    paths = ("/completions",)
+
+    @classmethod
+    def _empty_chunk(cls) -> dict[str, Any]:
+        choice = {"index": 0, "text": "", "logprobs": None, "finish_reason": None}
+        return {"object": "text_completion", "choices": [choice]}
+
+    @classmethod
+    def claims(cls, first: dict[str, Any]) -> bool:
+        choices = first.get("choices")
+        return isinstance(choices, list) and not any(has(each, "delta") for each in choices)

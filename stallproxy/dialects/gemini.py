@@ -1,0 +1,97 @@
+"""Gemini's streamGenerateContent, with alt=sse."""
+
+from dataclasses import replace
+from typing import Any, Final
+
+import msgspec
+
+from stallproxy.dialects.base import Dialect, Failure, Kind, Seen, Stage, Stop
+from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig, sse
+from stallproxy.dialects.request import Body
+
+
+class _Candidate(msgspec.Struct, rename="camel"):
+    index: int | str | None = None
+    content: Any = None
+    finish_reason: Any = None
+
+
+class _Chunk(msgspec.Struct, rename="camel"):
+    candidates: list[_Candidate] | None = None
+    prompt_feedback: Any = None
+    usage_metadata: Any = None
+    error: Any = None
+
+
+_decode: Final = Decoder(_Chunk).decode
+_NO_CONTENT: Final = {"text", "thought", "thoughtSignature"}
+
+
+class Gemini(Dialect):
+    name = "gemini"
+    paths = (":streamGenerateContent",)
+    goes_on_after_finish = True
+    reads_bare_json = True
+
+    @classmethod
+    def wants_stream(cls, body: Body | None, query: str, accepts_sse: bool) -> bool:
+        return "alt=sse" in query.split("&") or (body is None and accepts_sse)
+
+    @classmethod
+    def model(cls, body: Body | None, path: str) -> str | None:
+        return path.rpartition("/")[2].rpartition(":")[0] or None
+
+    @classmethod
+    def claims(cls, first: dict[str, Any]) -> bool:
+        return bool(first.keys() & {"candidates", "promptFeedback", "usageMetadata"})
+
+    def read(self, data: bytes) -> Kind:
+        chunk = _decode(data)
+        if chunk is None or chunk == _Chunk():
+            return self._unknown()
+        if chunk.error:
+            return self._terminate(chunk.error)
+        thoughts = as_count(dig(chunk.usage_metadata, "thoughtsTokenCount"))
+        answer = as_count(dig(chunk.usage_metadata, "candidatesTokenCount"))
+        if thoughts is not None or answer is not None:
+            self.output_tokens, self.reasoning_tokens = (answer or 0) + (thoughts or 0), thoughts
+        if blocked := as_text(dig(chunk.prompt_feedback, "blockReason")):
+            self.finish_reason, self.stop = blocked, Stop.DELIBERATE
+            self._move_to(Stage.FINISHED)
+        return max([Kind.STRUCTURE, *map(self._read_candidate, chunk.candidates or ())])
+
+    def _read_candidate(self, candidate: _Candidate) -> Kind:
+        parts = as_list(dig(candidate.content, "parts"))
+        kind = max([Kind.STRUCTURE, *map(self._read_part, parts)])
+        reason = as_text(candidate.finish_reason)
+        if reason and reason != "FINISH_REASON_UNSPECIFIED":
+            self.finish_reason = reason
+            self.stop = Stop.PLAIN if reason == "STOP" else Stop.DELIBERATE
+            self._mark_choice(candidate.index or 0, done=True)
+        else:
+            self._continue_choice(candidate.index or 0, kind)
+        return kind
+
+    def _read_part(self, part: object) -> Kind:
+        if not isinstance(part, dict) or part.keys() - _NO_CONTENT:
+            self.patient = True  # a call, code or an image: more may be in the making
+            return self._content(Kind.TOOL if dig(part, "functionCall") else Kind.OTHER)
+        if text := part.get("text"):
+            thought = bool(part.get("thought"))
+            self.patient = thought or self.request.declares_tools
+            return self._content(Kind.SEALED_REASONING if thought else Kind.TEXT, text)
+        return Kind.STRUCTURE
+
+    @classmethod
+    def heartbeat(cls, seen: Seen) -> bytes:
+        return b"\n"  # a comment crashes the Python client
+
+    @classmethod
+    def error_body(cls, failure: Failure) -> dict[str, Any]:
+        status = "INVALID_ARGUMENT" if failure.clients_mistake else "UNAVAILABLE"
+        return {"error": {"code": failure.status, "message": failure.message, "status": status}}
+
+    @classmethod
+    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
+        # The Python client looks for `{"error":` at the very start.
+        return sse(cls.error_body(replace(failure, status=503)))

@@ -1,0 +1,77 @@
+"""Ollama's own API: one JSON object a line."""
+
+from typing import Any, Final
+
+import msgspec
+
+from stallproxy.dialects.base import Dialect, Failure, Framing, Kind, Seen, Stop
+from stallproxy.dialects.payload import Decoder, as_count, as_text, dig, encode
+from stallproxy.dialects.request import Body
+
+
+class _Line(msgspec.Struct):
+    message: Any = None
+    response: Any = None
+    thinking: Any = None
+    image: Any = None
+    done: Any = None
+    done_reason: Any = None
+    eval_count: Any = None
+    error: Any = None
+
+
+_decode: Final = Decoder(_Line).decode
+
+
+class Ollama(Dialect):
+    name = "ollama"
+    paths = ("/api/chat", "/api/generate")
+    media_types = ("application/x-ndjson", "application/ndjson")
+    framing = Framing.LINES
+
+    @classmethod
+    def wants_stream(cls, body: Body | None, query: str, accepts_sse: bool) -> bool:
+        return body is None or body.stream is not False
+
+    @classmethod
+    def repeatable(cls, body: Body) -> bool:
+        # Many a web app has an /api/chat of its own. Ollama's always names a model.
+        return bool(body.model)
+
+    def read(self, data: bytes) -> Kind:
+        line = _decode(data)
+        if line is None or (line.done is None and not line.error):
+            return self._unknown()
+        kind = self._read_output(line)
+        if line.error:
+            self._terminate(line.error)
+        elif line.done is True:
+            self.finish_reason = as_text(line.done_reason)
+            self.output_tokens = as_count(line.eval_count)
+            self.stop = Stop.PLAIN if self.finish_reason in (None, "stop") else Stop.DELIBERATE
+            self._terminate()
+        return kind
+
+    def _read_output(self, line: _Line) -> Kind:
+        kind = Kind.STRUCTURE
+        if thinking := line.thinking or dig(line.message, "thinking"):
+            kind, self.patient = self._content(Kind.REASONING, thinking), False
+        if text := line.response or dig(line.message, "content"):
+            kind, self.patient = self._content(Kind.TEXT, text), self.request.declares_tools
+        if line.image or dig(line.message, "images"):
+            kind = self._content(Kind.OTHER)
+        if dig(line.message, "tool_calls"):
+            kind, self.patient = self._content(Kind.TOOL), True
+        return kind
+
+    @classmethod
+    def heartbeat(cls, seen: Seen) -> bytes:
+        return b" "  # it joins the next line; a blank line crashes the Python client
+
+    @classmethod
+    def error_body(cls, failure: Failure) -> dict[str, Any]:
+        return {"error": failure.message}
+
+    @classmethod
+    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
+        return encode(cls.error_body(failure)) + b"\n"

@@ -1,0 +1,141 @@
+"""OpenAI Responses. Read by the JSON's `type`, since `event:` lines may be missing."""
+
+import time
+from typing import Any, Final
+
+import msgspec
+
+from stallproxy.dialects.base import COMMENT, Dialect, Failure, Kind, Seen, Stage, Stop
+from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig, sse
+from stallproxy.dialects.request import Body
+
+
+class _Response(msgspec.Struct):
+    id: Any = None
+    created_at: Any = None
+    model: Any = None
+    output: Any = None
+    error: Any = None
+    incomplete_details: Any = None
+    usage: Any = None
+
+
+class _Event(msgspec.Struct):
+    type: str
+    sequence_number: Any = None
+    delta: Any = None
+    text: Any = None
+    item: Any = None
+    part: Any = None
+    response: _Response | None = None
+    error: Any = None
+    code: Any = None
+
+
+_decode: Final = Decoder(_Event).decode
+_OPENINGS: Final = ("response.created", "response.queued", "response.in_progress")
+_TERMINALS: Final = ("response.completed", "response.incomplete", "response.failed")
+_TOOL_STATES: Final = ("in_progress", "searching", "generating", "interpreting", "completed")
+
+
+class Responses(Dialect):
+    name = "responses"
+    paths = ("/responses",)
+
+    @classmethod
+    def repeatable(cls, body: Body) -> bool:
+        mcp = any(dig(tool, "type") == "mcp" for tool in as_list(body.tools))
+        return not (body.background or body.conversation or mcp)
+
+    @classmethod
+    def claims(cls, first: dict[str, Any]) -> bool:
+        return str(first.get("type")).startswith("response.")
+
+    def read(self, data: bytes) -> Kind:
+        if data == b"[DONE]":
+            # No terminal here, yet the SDK stops reading at it and would miss our error.
+            self.quit = self.stage < Stage.FINISHED
+            return Kind.STRUCTURE
+        event = _decode(data)
+        if event is None:
+            return self._unknown()
+        if (number := as_count(event.sequence_number)) is not None:
+            self.sequence = number
+        if event.type in ("keepalive", "ping"):
+            return Kind.KEEPALIVE
+        if event.type == "error":
+            return self._terminate(event.error or {"code": event.code})
+        if event.type in _OPENINGS or event.type in _TERMINALS:
+            return self._read_response(event.type, event.response or _Response())
+        if not event.type.startswith("response."):
+            return self._unknown()
+        return self._read_output(event)
+
+    def _read_response(self, name: str, response: _Response) -> Kind:
+        if self.identity is None:
+            fields = {"id": response.id, "created_at": response.created_at, "model": response.model}
+            self.identity = {key: value for key, value in fields.items() if value is not None}
+        if name in _OPENINGS:
+            return Kind.STRUCTURE
+        self.output_tokens = as_count(dig(response.usage, "output_tokens"))
+        details = dig(response.usage, "output_tokens_details")
+        self.reasoning_tokens = as_count(dig(details, "reasoning_tokens"))
+        status = name.removeprefix("response.")
+        self.finish_reason = as_text(dig(response.incomplete_details, "reason")) or status
+        self.stop = Stop.PLAIN if status == "completed" else Stop.DELIBERATE
+        self._terminate((response.error or status) if status == "failed" else None)
+        return max([Kind.STRUCTURE, *map(self._read_item, as_list(response.output))])
+
+    def _read_output(self, event: _Event) -> Kind:
+        subject, _, action = event.type.removeprefix("response.").rpartition(".")
+        if subject == "output_item":
+            done = action == "done"
+            self.patient = done or dig(event.item, "type") != "message"
+            return self._read_item(event.item) if done else Kind.STRUCTURE
+        kind = _kind_of(str(dig(event.part, "type") or subject))
+        if action == "delta":
+            self.patient = kind not in (Kind.TEXT, Kind.OTHER)
+            return self._content(kind, event.delta) if event.delta else Kind.STRUCTURE
+        self.patient |= action == "done"
+        if subject.endswith(("_part", "_text")) and action in ("added", "done"):
+            text = event.text or dig(event.part, "text") or dig(event.part, "refusal")
+            return self._content(kind) if text else Kind.STRUCTURE
+        return Kind.STRUCTURE if action in _TOOL_STATES else self._content(kind)
+
+    def _read_item(self, item: object) -> Kind:
+        """A finished item. Some arrive whole, with no delta before them."""
+        if dig(item, "type") != "message":
+            reasoning = dig(item, "type") == "reasoning"
+            return self._content(Kind.SEALED_REASONING if reasoning else Kind.TOOL)
+        parts = as_list(dig(item, "content"))
+        empty = all(dig(part, "type") == "output_text" and not dig(part, "text") for part in parts)
+        return Kind.STRUCTURE if empty else self._content(Kind.TEXT)
+
+    @classmethod
+    def heartbeat(cls, seen: Seen) -> bytes:
+        # Codex's idle timer ignores comments. The SDK's helper rejects events before `created`.
+        if seen.identity is None:
+            return COMMENT
+        return sse({"type": "keepalive", "sequence_number": seen.sequence or 0}, "keepalive")
+
+    @classmethod
+    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
+        # The openai SDKs raise on the nested error, the AI SDK reads the flat one, and Codex
+        # acts only on `response.failed`.
+        number = 0 if seen.sequence is None else seen.sequence + 1
+        error = {"code": "server_error", "message": failure.message}
+        nested = cls.error_body(failure)["error"] | error
+        made_up = {"id": f"resp_{failure.request_id}", "created_at": int(time.time())}
+        response = made_up | (seen.identity or {})
+        response |= {"object": "response", "status": "failed", "output": [], "error": error}
+        first = {"type": "error", "sequence_number": number, **error, "param": None}
+        second = {"type": "response.failed", "sequence_number": number + 1, "response": response}
+        return sse(first | {"error": nested}, "error") + sse(second, "response.failed")
+
+
+def _kind_of(subject: str) -> Kind:
+    if subject == "output_text":
+        return Kind.TEXT
+    if subject.startswith(("reasoning", "summary")):
+        return Kind.SEALED_REASONING
+    return Kind.TOOL if "call" in subject else Kind.OTHER
