@@ -9,10 +9,13 @@ from pathlib import Path
 from time import monotonic
 
 import aiohttp
+import anthropic
 import openai
 import pytest
 from yarl import URL
 
+from stallproxy.proxy.call import Call
+from tests.clients.readers import anthropic_client, openai_client
 from tests.rig import Client, clean_environment, closed_port
 
 SERVER, MODEL = os.environ.get("LLAMA_SERVER"), os.environ.get("LLAMA_MODEL")
@@ -51,7 +54,7 @@ async def llama(tmp_path):
 
 
 async def chat(url, tokens=24):
-    async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="dummy", max_retries=0) as client:
+    async with openai_client(url) as client:
         # Reusing the prompt's cache changes the arithmetic, and now and then a token.
         options = {"temperature": 0, "max_tokens": tokens, "extra_body": {"cache_prompt": False}}
         stream = await client.chat.completions.create(
@@ -60,6 +63,24 @@ async def chat(url, tokens=24):
         async for chunk in stream:
             if chunk.choices and chunk.choices[0].delta.content:
                 yield chunk.choices[0].delta.content
+
+
+async def responses(url, tokens=24):
+    async with openai_client(url) as client:
+        options = {"temperature": 0, "max_output_tokens": tokens, "stream": True}
+        async for event in await client.responses.create(model="m", input=MESSAGES, **options):
+            if event.type == "response.output_text.delta":
+                yield event.delta
+
+
+async def messages(url, tokens=24):
+    options = {"model": "m", "max_tokens": tokens, "extra_body": {"temperature": 0}}
+    async with (
+        anthropic_client(url) as client,
+        client.messages.stream(messages=MESSAGES, **options) as stream,
+    ):
+        async for text in stream.text_stream:
+            yield text
 
 
 def sockets_to(port):
@@ -79,18 +100,35 @@ async def test_twenty_streams_back_to_back_are_unchanged(rig, llama):
     assert {(record.outcome, record.attempts) for record in proxy.records} == {("ok", 1)}
 
 
-async def test_sigstop_is_a_stall_on_time_that_leaves_no_socket(rig, llama):
+@pytest.mark.parametrize(
+    "path", ["/v1/responses", "/v1/messages", "/v1/completions", "/completions"]
+)
+async def test_its_other_streams_pass_byte_for_byte(rig, llama, path, monkeypatch):
+    received, take = [], Call.take
+    monkeypatch.setattr(Call, "take", lambda call: received.append(take(call)) or received[-1])
+    proxy = await rig(upstream=(await llama()).url)
+    limits = {"max_tokens": 16, "max_output_tokens": 16, "stream": True, "model": "m"}
+    ask = {"prompt": "Once"} if "completions" in path else {"input": "Hi", "messages": MESSAGES}
+    answer = await proxy.ask(path, ask | limits)
+    assert len(answer.events) > 5
+    assert (answer.body, (await proxy.record()).fault) == (b"".join(received), None)
+
+
+@pytest.mark.parametrize("read", [chat, responses, messages])
+async def test_sigstop_is_a_stall_on_time_that_leaves_no_socket(rig, llama, read):
     server, arrivals = await llama(), []
     proxy = await rig(upstream=server.url, gap_timeout=f"{GAP}s")
-    with pytest.raises(openai.APIError, match="stallproxy: upstream stream stalled"):
-        async for _ in chat(proxy.url, 200):
+    with pytest.raises((openai.APIError, anthropic.APIError), match="upstream stream stalled"):
+        async for _ in read(proxy.url, 200):
             arrivals.append(monotonic())
             if len(arrivals) == 5:
                 assert sockets_to(server.url.port)
                 server.send_signal(signal.SIGSTOP)
     lag = monotonic() - arrivals[-1] - GAP
-    print(f"the SDK raised {lag * 1000:.0f} ms after the deadline")
-    assert -0.01 < lag < 0.05
+    silence = (await proxy.record()).silence_ms
+    print(f"cut at {silence} ms of silence; the SDK raised {lag * 1000:.0f} ms after the deadline")
+    assert GAP * 1000 <= silence < GAP * 1000 + 50
+    assert read is messages or lag < 0.05  # the anthropic SDK takes 100 ms of its own to raise
     assert not sockets_to(server.url.port)
 
 

@@ -25,6 +25,17 @@ def runs_out(clocks):
     return due, clocks.check(clocks.next_check())
 
 
+def after(*timed, limits=LIMITS, **request):
+    """after((10, frame), ...) gives the deadline and its ending."""
+    watch, clocks = watching(limits=limits, **request)
+    for now, data in timed:
+        clocks.heard(now)
+        watch.feed(data, now)
+        assert clocks.check(now) is None
+    due, ending = runs_out(clocks)
+    return due, watch.cut(ending).fault
+
+
 @dataclass
 class Played:
     sent: bytes
@@ -36,8 +47,8 @@ def play(*reads, dialect=Chat, broken=None, **request):
     watch, _ = watching(dialect, **request)
     hold, frames = Hold(max_size=2**26), []
     for data in reads:
-        frames += hold.admit(watch.feed(data, 0.0))
-    frames += hold.admit(watch.close(0.0, broken=broken))
+        frames += [] if watch.ending else hold.admit(watch.feed(data, 0.0))
+    frames += [] if watch.ending else hold.admit(watch.close(0.0, broken=broken))
     if watch.ending.relayable:
         frames += hold.release()
     return Played(b"".join(frame.raw for frame in frames), watch.ending, watch)

@@ -130,5 +130,5 @@ def test_a_frame_past_the_limit(end):
     ],
 )
 def test_reading_a_request(path, data, accept, wants_stream, repeatable):
-    request = read_request(method="POST", path=path, query="", accept=accept, data=data)
+    _, request = read_request(method="POST", path=path, query="", accept=accept, data=data)
     assert (request.wants_stream, request.repeatable) == (wants_stream, repeatable)

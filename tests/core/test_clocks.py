@@ -5,18 +5,7 @@ import pytest
 from stallproxy.units import OFF
 from stallproxy.watch.endings import WHOLE, Fault
 from tests.chat import DONE, PING, ROLE, STOP, call, choice, chunk, say, spent, think
-from tests.core.player import LIMITS, runs_out, watching
-
-
-def after(*timed, limits=LIMITS, **request):
-    """after((10, frame), ...) gives the deadline and its ending."""
-    watch, clocks = watching(limits=limits, **request)
-    for now, data in timed:
-        clocks.heard(now)
-        watch.feed(data, now)
-        assert clocks.check(now) is None
-    due, ending = runs_out(clocks)
-    return due, watch.cut(ending).fault
+from tests.core.player import LIMITS, after, runs_out, watching
 
 
 @pytest.mark.parametrize(

@@ -56,3 +56,11 @@ async def test_after_the_proxys_own_200_every_failure_is_a_frame(rig, logs, late
 async def test_other_requests_never_get_the_proxys_own_200(rig, path, body):
     proxy = await rig([0.1, *REFUSAL], header_wait="20ms")
     assert (await proxy.ask(path, body)).status == 400
+
+
+async def test_a_byte_order_mark_is_kept_unless_a_heartbeat_got_ahead_of_it(rig):
+    marked = b"\xef\xbb\xbf" + WHOLE
+    assert (await (await rig([head(), marked])).ask()).body == marked
+    assert (
+        await (await rig([0.15, head(), marked], header_wait="30ms")).ask()
+    ).body == COMMENT + WHOLE
