@@ -18,6 +18,7 @@ PREFIX: Final = "STALLPROXY_"
 PROFILES: Final[dict[str, dict[str, str]]] = {
     "hosted": {},
     "local": {"first_timeout": "30m", "gap_timeout": "10m", "progress_timeout": "60m"},
+    "unattended": {"hold": "all", "attempts": "8", "backoff": "2s"},
 }
 
 
@@ -71,6 +72,7 @@ def _from_text(parse: Callable[[str], object]) -> PlainValidator:
 Duration = Annotated[float, _from_text(parse_duration)]
 Size = Annotated[int, _from_text(parse_size)]
 BaseUrl = Annotated[URL, _from_text(parse_base_url)]
+HoldMode = Literal["start", "all"]
 AnyCase = BeforeValidator(lambda value: str(value).lower())
 
 
@@ -85,8 +87,8 @@ class Settings(BaseSettings):
     upstream: BaseUrl = Field(description="The base URL that the client used before")
     host: str = _setting("127.0.0.1", "The address to listen on")
     port: int = _setting("8484", "The port to listen on; 0 picks a free one", ge=0, le=65535)
-    profile: Annotated[Literal["hosted", "local"], AnyCase] = _setting(
-        "hosted", "A set of defaults: hosted, or local for slow prefill"
+    profile: Annotated[Literal["hosted", "local", "unattended"], AnyCase] = _setting(
+        "hosted", "A set of defaults: hosted, local for slow prefill, or unattended for agents"
     )
     connect_timeout: Duration = _setting("10s", "The longest wait for DNS, TCP and TLS")
     first_timeout: Duration = _setting("5m", "The longest silence before the first content")
@@ -99,6 +101,11 @@ class Settings(BaseSettings):
     header_wait: Duration = _setting("4m", "The same, before the upstream has answered")
     on_fault: Annotated[Literal["frame", "abort"], AnyCase] = _setting(
         "frame", "End a faulty stream with an error frame, or abort the connection"
+    )
+    attempts: int = _setting("4", "Upstream requests for one client request; 1 never retries", ge=1)
+    backoff: Duration = _setting("1s", "The first wait before a retry; it doubles")
+    hold: Annotated[HoldMode, AnyCase] = _setting(
+        "start", "What is kept back so that a retry stays unseen: start, tools or all"
     )
     max_request_size: Size = _setting("128MiB", "The largest request body")
     max_frame_size: Size = _setting("64MiB", "The largest single frame of a stream")

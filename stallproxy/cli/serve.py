@@ -57,5 +57,6 @@ def banner(settings: Settings, url: URL) -> str:
         f"  leads to {public(settings.upstream)}\n"
         f"  first_timeout {format_duration(settings.first_timeout)}, gap_timeout {gap}, "
         f"patience {settings.patience:g}, "
-        f"progress_timeout {format_duration(settings.progress_timeout)}"
+        f"progress_timeout {format_duration(settings.progress_timeout)}\n"
+        f"  attempts {settings.attempts}, hold {settings.hold}"
     )

@@ -30,6 +30,7 @@ class _Event(msgspec.Struct):
     response: _Response | None = None
     error: Any = None
     code: Any = None
+    message: Any = None
 
 
 _decode: Final = Decoder(_Event).decode
@@ -64,7 +65,7 @@ class Responses(Dialect):
         if event.type in ("keepalive", "ping"):
             return Kind.KEEPALIVE
         if event.type == "error":
-            return self._terminate(event.error or {"code": event.code})
+            return self._terminate(event.error or {"code": event.code, "message": event.message})
         if event.type in _OPENINGS or event.type in _TERMINALS:
             return self._read_response(event.type, event.response or _Response())
         if not event.type.startswith("response."):

@@ -6,7 +6,8 @@ aiohttp stops reading the socket once its buffer is full.
 
 import asyncio
 from collections.abc import Callable
-from time import monotonic
+from dataclasses import replace
+from time import monotonic, time
 from typing import TypeVar
 
 from stallproxy.dialects.base import Frame, error_message
@@ -15,9 +16,10 @@ from stallproxy.proxy.alarm import Alarm
 from stallproxy.proxy.call import Call, Outgoing
 from stallproxy.proxy.incoming import Incoming
 from stallproxy.proxy.upstream import Upstream
-from stallproxy.watch.clocks import Clocks
+from stallproxy.watch.clocks import Clocks, Limits
 from stallproxy.watch.endings import WHOLE, Ending, truncated, unreachable
 from stallproxy.watch.inflate import CorruptError, Inflater, inflate_start
+from stallproxy.watch.refusals import http_error
 from stallproxy.watch.shape import PEEK_LIMIT, Head, Shape, shape_of
 from stallproxy.watch.stream import Watch
 
@@ -25,15 +27,19 @@ T = TypeVar("T")
 
 
 class Attempt:
-    def __init__(self, upstream: Upstream, incoming: Incoming, outgoing: Outgoing) -> None:
-        self.began = self.ended = monotonic()
+    def __init__(
+        self, upstream: Upstream, incoming: Incoming, outgoing: Outgoing, limits: Limits
+    ) -> None:
+        self.began = monotonic()
+        self.ended: float | None = None
         self.ending: Ending | None = None
         self.watch: Watch | None = None
         """Set once the reply has turned out to be a stream."""
         self.bytes = 0
         self.silence = 0.0
         self._incoming = incoming
-        limits = incoming.limits
+        self._limits = limits
+        self._is_other = False
         allowances = limits.for_other_headers()
         if incoming.request.wants_stream:
             allowances = limits.for_stream(content=False, patient=False)
@@ -52,11 +58,23 @@ class Attempt:
     def upstream_request_id(self) -> str | None:
         return self.head.request_id if self.head else None
 
+    @property
+    def has_content(self) -> bool:
+        return self.watch is not None and self.watch.has_content
+
+    def standing(self) -> Ending | None:
+        """The ending, or what is clear of it before the rest of the reply has been read."""
+        if self.ending is None and self.watch and self.watch.reader.error:
+            return self.watch.verdict()
+        if self.ending is None and self._is_other and (head := self.head):
+            return WHOLE if head.status < 300 else http_error(head.status, head.headers, time())
+        return self.ending
+
     async def answer(self) -> Head | None:
         """The reply's head, or None with an ending."""
         head = await self._wait_for(self._take_head)
         if head and not (head.watchable and self._incoming.request.wants_stream):
-            self.clocks.allowances = self._incoming.limits.for_other_body()
+            self.clocks.allowances = self._limits.for_other_body()
         return head
 
     async def recognise(self, head: Head) -> None:
@@ -73,10 +91,11 @@ class Attempt:
         if isinstance(shape, Ending):
             self.end(shape)
         elif isinstance(shape, Shape):
-            self.clocks.allowances = incoming.limits.for_other_body()
+            self._is_other = True
+            self.clocks.allowances = self._limits.for_other_body()
         else:
             self._inflater = Inflater(head.encoding) if head.encoding else None
-            self.watch = Watch(shape, incoming.request, incoming.limits, self.clocks)
+            self.watch = Watch(shape, incoming.request, self._limits, self.clocks)
 
     async def frames(self) -> list[Frame]:
         """A stream's next whole frames. Empty once there is an ending."""
@@ -115,6 +134,8 @@ class Attempt:
     def end(self, ending: Ending) -> None:
         """Stop here, and let the socket go. The first ending stands."""
         if self.ending is None:
+            if not self._call.reached:
+                ending = replace(ending, sent=False)
             self.ending = self.watch.cut(ending) if self.watch else ending
             self.ended = monotonic()
             self.silence = self.clocks.silence(self.ended)

@@ -117,6 +117,7 @@ class Call:
                     return
                 assert self._wire is not None
                 session, self._wire.listener, self._wire = upstream.fresh, None, None
+                self.reached = False
         status = self._response.status
         self.head = Head(
             status,

@@ -23,6 +23,7 @@ class Downstream:
         self.seen = Seen(dialect_for_path(http.path))
         self.attempts = 0
         self.ended = False
+        self.failed = False
         self._settings = settings
         self._request_id = request_id
         self._has_body = http.method != "HEAD"
@@ -91,11 +92,6 @@ class Downstream:
 
     # Any reply
 
-    def expect_other(self) -> None:
-        """The upstream's reply is no stream, so no 200 of ours may get ahead of it."""
-        if not self.started:
-            self._alarm.cancel()
-
     def start_other(self, head: Head) -> None:
         self._alarm.cancel()
         self._start(head)
@@ -116,26 +112,28 @@ class Downstream:
 
     def abort(self) -> None:
         self.reply.abort()
-        self.ended = True
+        self.ended = self.failed = True
         self.stop_beating()
 
     def stop_beating(self) -> None:
         self._alarm.cancel()
 
-    def fail(self, failure: Failure, *, after: bytes = b"") -> None:
+    def fail(self, failure: Failure) -> None:
         """Tell the client, in the one way that its SDK will report."""
-        dialect = self.seen.dialect
+        dialect, self.failed = self.seen.dialect, True
         if not self.started:
             body = encode(dialect.error_body(failure))
             headers = CIMultiDict({"Content-Type": "application/json"})
             headers["Content-Length"] = str(len(body))
+            if failure.status == 504 and self.attempts > 1:
+                headers["x-should-retry"] = "false"  # or the SDK would triple a long wait
             reason = responses.get(failure.status, "Error")
             self._start(Head(failure.status, reason, headers, self._has_body))
             self.end(body)
         elif self._settings.on_fault == "abort":
             self.abort()
         else:
-            self.end(after + dialect.error_frames(failure, self.seen))
+            self.end(dialect.error_frames(failure, self.seen))
 
     def _start(self, head: Head) -> None:
         head.headers["X-Stallproxy-Request-Id"] = self._request_id

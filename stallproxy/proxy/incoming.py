@@ -1,8 +1,9 @@
 """A client's request, checked and read."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Final
+from typing import Any, Final, get_args
 
 from aiohttp import HttpVersion11, web
 from multidict import MultiMapping
@@ -11,15 +12,30 @@ from stallproxy.dialects import read_request
 from stallproxy.dialects.base import Dialect, Failure
 from stallproxy.dialects.request import Request
 from stallproxy.proxy.forwarding import climbs
-from stallproxy.settings import Settings
+from stallproxy.settings import HoldMode, Settings
 from stallproxy.units import format_size, parse_duration
 from stallproxy.watch.clocks import Limits
 from stallproxy.watch.inflate import inflate_start
 
-OVERRIDES: Final[dict[str, Callable[[str], object]]] = {
+
+def _parse_hold(text: str) -> str:
+    if text.lower() not in get_args(HoldMode):
+        raise ValueError(f"write one of {', '.join(get_args(HoldMode))}")
+    return text.lower()
+
+
+def _parse_attempts(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,5}", text):
+        raise ValueError("write a whole number, 1 or more")
+    return int(text)
+
+
+OVERRIDES: Final[dict[str, Callable[[str], Any]]] = {
     "first_timeout": parse_duration,
     "gap_timeout": parse_duration,
     "progress_timeout": parse_duration,
+    "hold": _parse_hold,
+    "attempts": _parse_attempts,
 }
 
 
@@ -43,6 +59,14 @@ class Incoming:
     dialect: type[Dialect]
     request: Request
     body: bytes
+
+    @property
+    def resendable(self) -> bool:
+        return self.request.repeatable or self.http.method == "GET"
+
+    def let_body_go(self) -> None:
+        """No retry can need it any more."""
+        self.body = b""
 
 
 async def receive(http: web.BaseRequest, settings: Settings, via: str) -> Incoming:
@@ -90,6 +114,8 @@ def _overridden(settings: Settings, headers: MultiMapping[str]) -> Settings:
                 changes[name] = parse(value)
             except ValueError as error:
                 raise RejectedError(400, "bad_request", f"{header}: {error}") from None
+    if "attempts" in changes:  # a client may spend less of the operator's money, not more
+        changes["attempts"] = min(changes["attempts"], settings.attempts)
     return settings.model_copy(update=changes) if changes else settings
 
 

@@ -24,11 +24,12 @@ class Recording:
     wall_time: float
     began: float
     model: str | None = None
-    attempts: list[tuple[str, Attempt]] = field(default_factory=list)
-    failed: bool = False
+    attempts: dict[Attempt, str] = field(default_factory=dict)
+    """Each with its upstream."""
+    last: Attempt | None = None
+    """The one that the reply is from."""
 
-    def note(self, attempt: Attempt) -> None:
-        """Log the attempt's fault, if it had one."""
+    def log_fault(self, attempt: Attempt) -> None:
         if attempt.ending and attempt.ending.fault:
             log.warning(
                 "fault",
@@ -36,10 +37,15 @@ class Recording:
                 fault=str(attempt.ending.fault),
                 what=attempt.ending.what,
                 model=_clip(self.model),
+                upstream=self.attempts[attempt],
             )
 
+    def log_retry(self, upstream: str, wait: float) -> None:
+        facts = {"attempt": len(self.attempts) + 1, "upstream": upstream, "wait_ms": _ms(wait)}
+        log.info("retry", request_id=self.request_id, **facts)
+
     def record(self, downstream: Downstream) -> Record:
-        tries = tuple(self._try(*entry) for entry in self.attempts)
+        tries = tuple(map(self._try, self.attempts))
         record = Record(
             request_id=self.request_id,
             time=datetime.fromtimestamp(self.wall_time, UTC).isoformat(timespec="milliseconds"),
@@ -47,39 +53,42 @@ class Recording:
             path=_clip(self.path) or "",
             model=_clip(self.model),
             status=downstream.reply.head.status if downstream.reply.head else None,
-            outcome=self._outcome(downstream),
+            outcome=self._outcome(downstream, tries),
             fault=next((each.fault for each in reversed(tries) if each.fault), None),
             attempts=len(tries),
             tries=tries,
             duration_ms=_ms(monotonic() - self.began),
         )
-        return self._with_last(record, *self.attempts[-1]) if self.attempts else record
+        return self._with_last(record, self.last) if self.last else record
 
-    def _outcome(self, downstream: Downstream) -> Outcome:
+    def _outcome(self, downstream: Downstream, tries: tuple[Try, ...]) -> Outcome:
         stage = downstream.seen.stage
-        if self.failed or stage is Stage.FAILED:
+        if downstream.failed or stage is Stage.FAILED:
             return Outcome.FAILED
         if downstream.reply.head and downstream.reply.head.status >= 400:
             return Outcome.REFUSED
         # The openai SDK leaves at [DONE], without waiting for the end of the body.
-        return Outcome.OK if downstream.ended or stage >= Stage.FINISHED else Outcome.CLIENT_GONE
+        if not downstream.ended and stage < Stage.FINISHED:
+            return Outcome.CLIENT_GONE
+        mended = self.last and self.last.ending and not self.last.ending.fault
+        return Outcome.RECOVERED if mended and any(each.fault for each in tries) else Outcome.OK
 
-    def _try(self, upstream: str, attempt: Attempt) -> Try:
+    def _try(self, attempt: Attempt) -> Try:
         content_at = attempt.watch.first_content_at if attempt.watch else None
         fault = attempt.ending.fault if attempt.ending else None
         return Try(
-            upstream=upstream,
+            upstream=self.attempts[attempt],
             status=attempt.head.status if attempt.head else None,
             fault=fault.value if fault else None,
             start_ms=_ms(attempt.began - self.began),
             first_content_ms=_ms(content_at - attempt.began) if content_at else None,
-            duration_ms=_ms(attempt.ended - attempt.began),
+            duration_ms=_ms((attempt.ended or monotonic()) - attempt.began),
         )
 
-    def _with_last(self, record: Record, upstream: str, attempt: Attempt) -> Record:
+    def _with_last(self, record: Record, attempt: Attempt) -> Record:
         record = replace(
             record,
-            upstream=upstream,
+            upstream=self.attempts[attempt],
             bytes=attempt.bytes,
             silence_ms=_ms(attempt.silence),
             paused_ms=_ms(attempt.clocks.paused_total),

@@ -13,7 +13,7 @@ from stallproxy import __version__
 from stallproxy.proxy.exchange import Exchange
 from stallproxy.proxy.forwarding import MAX_FIELD_SIZE, MAX_FIELDS
 from stallproxy.proxy.listening import Listening
-from stallproxy.proxy.upstream import Upstream
+from stallproxy.proxy.shared import Shared
 from stallproxy.settings import Settings
 from stallproxy.trail.record import Record
 from stallproxy.units import OFF
@@ -35,8 +35,7 @@ class Proxy:
     ) -> None:
         self._settings = settings
         self._on_record = on_record
-        self._via = f"1.1 stallproxy-{secrets.token_hex(6)}"
-        self._upstream = Upstream(settings, environ)
+        self._shared = Shared(settings, environ)
         self._open: set[Exchange] = set()
         self._idle = asyncio.Event()
         self._idle.set()
@@ -62,7 +61,7 @@ class Proxy:
         self.interrupt()
         await self._until_idle(_LAST_WORDS)
         await self._listening.close()
-        await self._upstream.close()
+        await self._shared.upstream.close()
 
     def interrupt(self) -> None:
         for exchange in self._open:
@@ -75,7 +74,7 @@ class Proxy:
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
         if f"{http.path}/".startswith(OWN_PREFIX):
             return self._own_route(http)
-        exchange = Exchange(http, self._settings, self._upstream, self._via)
+        exchange = Exchange(http, self._shared)
         if self._draining:  # on a connection that was already open
             exchange.interrupt(SHUTDOWN)
         self._open.add(exchange)

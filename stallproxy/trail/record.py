@@ -7,6 +7,8 @@ import msgspec
 
 class Outcome(StrEnum):
     OK = auto()
+    RECOVERED = auto()
+    """A fault was mended."""
     FAILED = auto()
     REFUSED = auto()
     """The upstream's HTTP error was relayed."""

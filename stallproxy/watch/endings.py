@@ -29,6 +29,27 @@ class Ending:
     advice: str = ""
     relayable: bool = False
     """Faulty or not, the stream can go to the client as it is, with no error added."""
+    sent: bool = True
+    """A connection was made, so the server may have acted on the request."""
+    http_error: bool = False
+    """`status` is the upstream's own."""
+    retry_after: float = 0.0
+
+    @property
+    def transient(self) -> bool:
+        """Another attempt may well go better."""
+        if self.fault is Fault.UPSTREAM_ERROR:
+            return is_transient(self.status)
+        return self.fault not in (None, Fault.NOT_A_STREAM, Fault.TOO_LARGE, Fault.SHUTDOWN)
+
+    @property
+    def is_doubtfully_empty(self) -> bool:
+        """With no token count, nothing shows whether the model chose to say nothing."""
+        return self.fault is Fault.EMPTY and self.relayable
+
+
+def is_transient(status: int) -> bool:
+    return status in (408, 429) or status >= 500
 
 
 WHOLE: Final = Ending(relayable=True)
@@ -58,12 +79,6 @@ def not_a_stream(got: str, quote: str | None = None) -> Ending:
         quote=quote,
         advice="Check that upstream is the API's base URL, which often ends in /v1",
     )
-
-
-def refused(status: int, quote: str | None) -> Ending:
-    """An HTTP error that came after the client had been sent a 200."""
-    what = f"the upstream answered HTTP {status}"
-    return Ending(fault=Fault.UPSTREAM_ERROR, status=status, what=what, quote=quote)
 
 
 def seconds(value: float) -> str:

@@ -1,39 +1,83 @@
-"""What is kept back from the client, and until when. Frames never change their order."""
+"""What is kept back of one attempt, and until when. Frames never change their order.
+
+1. Until there is content, the frames that close an answer always wait for the verdict on it:
+   clients ignore an error that comes after them.
+2. Where a retry is possible, so does everything else before the first content, and an upstream's
+   error waits for the decision on it.
+3. Past the size limit, everything is released and the stream goes on live.
+"""
+
+from enum import Enum, auto
+
+from msgspec.structs import replace
 
 from stallproxy.dialects.base import Frame, Kind, Stage
 
 
+class Keep(Enum):
+    NOTHING = auto()
+    START = auto()
+    ALL = auto()
+
+
 class Hold:
-    """Until there is content, the frames that close an answer wait for the verdict on it.
-
-    Clients ignore an error that comes after them.
-    """
-
-    def __init__(self, *, max_size: int) -> None:
-        self._frames: list[Frame] = []
-        self._size = 0
+    def __init__(self, keep: Keep, *, max_size: int) -> None:
+        self._keep = keep
         self._max_size = max_size
-        self._live = False
+        self._most = Kind.KEEPALIVE
+        self._given_up = False
+        # One buffer and one frame that sums it up: a list of tiny frames would dwarf their bytes.
+        self._bytes = bytearray()
+        self._summary: Frame | None = None
+        self._content_at: int | None = None
+        self._error_at: int | None = None
+
+    @property
+    def has_error(self) -> bool:
+        return self._error_at is not None
 
     def admit(self, frames: list[Frame]) -> list[Frame]:
         """Take frames in, and give those that may go out now."""
-        if self._live:
-            return frames
         ready: list[Frame] = []
         for frame in frames:
-            self._frames.append(frame)
-            self._size += len(frame.raw)
-            self._live |= frame.kind >= Kind.REASONING or self._size > self._max_size
-            self._live |= frame.stage is Stage.FAILED
-            if self._live or frame.stage is Stage.OPEN:
+            if self._given_up or not self._waits(frame):
                 ready += self._take()
+                ready.append(frame)
+            else:
+                self._add(frame)
+                if len(self._bytes) > self._max_size:
+                    ready += self.release()
         return ready
 
     def release(self) -> list[Frame]:
-        """Give up holding."""
-        self._live = True
+        """Give up holding. Of an answer that ended in an error, the held content is dropped."""
+        self._given_up = True
+        if self._error_at is not None and self._content_at is not None:
+            del self._bytes[self._content_at : self._error_at]
         return self._take()
 
+    def _waits(self, frame: Frame) -> bool:
+        self._most = max(self._most, frame.kind)
+        retrying = self._keep is not Keep.NOTHING and frame.dialect.recoverable
+        if frame.stage is Stage.FAILED:
+            return retrying
+        if self._most < Kind.REASONING:
+            return retrying or frame.stage is not Stage.OPEN
+        return retrying and self._keep is Keep.ALL and frame.stage < Stage.ENDED
+
+    def _add(self, frame: Frame) -> None:
+        if frame.stage is Stage.FAILED and self._error_at is None:
+            self._error_at = len(self._bytes)
+        if frame.kind >= Kind.REASONING and self._content_at is None:
+            self._content_at = len(self._bytes)
+        kind = max(frame.kind, self._summary.kind) if self._summary else frame.kind
+        self._summary = replace(frame, raw=b"", kind=kind)
+        self._bytes += frame.raw
+
     def _take(self) -> list[Frame]:
-        frames, self._frames, self._size = self._frames, [], 0
-        return frames
+        if self._summary is None:
+            return []
+        held = replace(self._summary, raw=bytes(self._bytes))
+        self._bytes.clear()
+        self._summary = self._content_at = self._error_at = None
+        return [held]

@@ -8,6 +8,7 @@ from stallproxy.units import format_size
 from stallproxy.watch.clocks import Clocks, Limits
 from stallproxy.watch.endings import WHOLE, Ending, Fault, not_a_stream, truncated
 from stallproxy.watch.framing import FRAMERS
+from stallproxy.watch.refusals import carried_error
 
 
 class Watch:
@@ -19,8 +20,6 @@ class Watch:
         self.chunks = 0
         self.first_content_at: float | None = None
         self.ending: Ending | None = None
-        self.unterminated = b""
-        """What the last frame lacks, should an error have to follow it."""
         self.sentinel = b""
         """What must be added, because the stream was ended before it could send it."""
         self._framer = FRAMERS[dialect.framing]()
@@ -67,7 +66,7 @@ class Watch:
         self.ending = self._unfinished(broken, lost_half=not last and bool(remainder.strip()))
         if last is None or self.reader.quit:
             return []
-        self.unterminated = self._framer.missing_end(remainder)
+        last.raw += self._framer.missing_end(remainder)  # since something of ours will follow
         return [last]
 
     def cut(self, ending: Ending) -> Ending:
@@ -83,15 +82,13 @@ class Watch:
         """On a finished answer."""
         reader = self.reader
         if reader.error:
-            what = "the upstream's stream carried an error"
-            return Ending(fault=Fault.UPSTREAM_ERROR, what=what, relayable=True)
+            return carried_error(reader.error)
         if self.has_content or reader.ends_at_eof or reader.stop is Stop.DELIBERATE:
             return WHOLE
         if reader.stop is Stop.UNEXPLAINED:
             return self._empty(relayable=False)
         if reader.output_tokens:
             return WHOLE
-        # With no count, nothing shows whether the model chose to say nothing.
         return self._empty(relayable=reader.output_tokens is None)
 
     def _unfinished(self, broken: str | None, *, lost_half: bool) -> Ending:

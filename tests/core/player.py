@@ -6,7 +6,7 @@ from stallproxy.dialects.chat import Chat
 from stallproxy.dialects.request import Request
 from stallproxy.watch.clocks import Clocks, Limits
 from stallproxy.watch.endings import Ending
-from stallproxy.watch.hold import Hold
+from stallproxy.watch.hold import Hold, Keep
 from stallproxy.watch.stream import Watch
 
 LIMITS = Limits(first=300, gap=180, progress=900, patience=2, frame_size=2**26)
@@ -45,7 +45,7 @@ class Played:
 
 def play(*reads, dialect=Chat, broken=None, **request):
     watch, _ = watching(dialect, **request)
-    hold, frames = Hold(max_size=2**26), []
+    hold, frames = Hold(Keep.NOTHING, max_size=2**26), []
     for data in reads:
         frames += [] if watch.ending else hold.admit(watch.feed(data, 0.0))
     frames += [] if watch.ending else hold.admit(watch.close(0.0, broken=broken))

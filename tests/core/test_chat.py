@@ -89,10 +89,9 @@ def test_an_unfinished_answer_is_truncated_and_loses_its_half_frame(sent, broken
     assert (played.ending.fault, played.sent) == (Fault.TRUNCATED, sent)
 
 
-def test_a_remainder_that_parses_is_forwarded_and_its_blank_line_owed():
+def test_a_remainder_that_parses_is_forwarded_with_its_blank_line():
     played = play(say("a")[:-1])
-    assert (played.ending.fault, played.sent) == (Fault.TRUNCATED, say("a")[:-1])
-    assert played.watch.unterminated == b"\n"
+    assert (played.ending.fault, played.sent) == (Fault.TRUNCATED, say("a"))
 
 
 def test_a_reset_before_content_is_truncation_and_after_the_finish_is_nothing():

@@ -59,9 +59,9 @@ def test_a_stream_cut_off_anywhere_is_whole_frames_and_an_error_unless_finished(
             assert (played.ending.fault, played.sent) == (None, whole[:size]), size
         else:
             assert played.ending.fault and not played.ending.relayable, size
-            assert whole.startswith(played.sent)
+            assert whole.startswith(played.sent.rstrip())
             framer = FRAMERS[dialect.framing]()
-            sent = framer.feed(played.sent + played.watch.unterminated)
+            sent = framer.feed(played.sent)
             assert not framer.pending, size
             if dialect.framing is not Framing.NONE:
                 assert all(json.loads(data) for data in map(framer.data, sent) if data)

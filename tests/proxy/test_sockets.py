@@ -186,7 +186,7 @@ async def test_an_upload_is_life_while_it_moves_and_is_reset_when_it_stops(rig):
 async def test_upstream_sockets_have_keepalive(rig):
     proxy = await rig([head(), say("a"), Then.FREEZE])
     async with proxy.open():
-        (wire,) = proxy.proxy._upstream.pooled.connector._acquired
+        (wire,) = proxy.proxy._shared.upstream.pooled.connector._acquired
         sock = wire.transport.get_extra_info("socket")
         assert sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
         if hasattr(socket, "TCP_KEEPIDLE"):

@@ -1,0 +1,54 @@
+"""The pump: frames from one attempt after another, on their way to the client."""
+
+from stallproxy.dialects.base import Frame
+from stallproxy.proxy.attempt import Attempt
+from stallproxy.proxy.downstream import Downstream
+from stallproxy.proxy.incoming import Incoming
+from stallproxy.watch.decide import Seam, find_seam
+from stallproxy.watch.endings import Ending
+from stallproxy.watch.hold import Hold, Keep
+
+
+class Delivery:
+    def __init__(self, incoming: Incoming, downstream: Downstream) -> None:
+        self.downstream = downstream
+        self._incoming = incoming
+        settings, request = incoming.settings, incoming.request
+        retrying = settings.attempts > 1 and request.repeatable and request.wants_stream
+        self._keep = Keep[settings.hold.upper()] if retrying else Keep.NOTHING
+        self.seam: Seam | None = Seam.UNSEEN if retrying else None
+        """How another attempt could join what has gone out."""
+        self._hold = self._new_hold()
+
+    async def pump(self, attempt: Attempt) -> Ending:
+        """Relay a stream as far as it may go before a decision, and give what to decide on."""
+        if attempt.watch and self._keep is Keep.NOTHING:
+            self.downstream.start_stream()
+        while attempt.watch and not self._hold.has_error and (frames := await attempt.frames()):
+            self._send(self._hold.admit(frames))
+            await self.downstream.flushed()
+        ending = attempt.standing()
+        assert ending is not None
+        return ending
+
+    async def finish(self, attempt: Attempt) -> None:
+        """Relay what was held, and whatever follows it."""
+        assert attempt.watch is not None
+        self.downstream.start_stream()
+        self._send(self._hold.release())
+        await self.pump(attempt)
+        self.downstream.end(attempt.watch.sentinel)
+
+    def drop(self) -> None:
+        """Forget what is held, to make way for another attempt."""
+        self._hold = self._new_hold()
+
+    def _new_hold(self) -> Hold:
+        return Hold(self._keep, max_size=self._incoming.settings.max_hold_size)
+
+    def _send(self, frames: list[Frame]) -> None:
+        self.downstream.send(frames)
+        if self.seam is not None:
+            self.seam = find_seam(self.downstream.seen)
+        if self.seam is None:
+            self._incoming.let_body_go()

@@ -1,0 +1,92 @@
+"""The attempts of one request: beginning each, and keeping the books on it."""
+
+import random
+from dataclasses import replace
+from time import monotonic
+
+from stallproxy.proxy.attempt import Attempt
+from stallproxy.proxy.delivery import Delivery
+from stallproxy.proxy.incoming import Incoming
+from stallproxy.proxy.recording import Recording
+from stallproxy.proxy.shared import Shared
+from stallproxy.units import OFF
+from stallproxy.watch.decide import Past, Plan, Situation
+from stallproxy.watch.endings import ABANDONED, Ending, is_transient
+
+
+class Series:
+    def __init__(
+        self, shared: Shared, incoming: Incoming, delivery: Delivery, recording: Recording
+    ) -> None:
+        self._shared, self._incoming = shared, incoming
+        self._delivery, self._recording = delivery, recording
+        self._turns = list(range(len(shared.targets)))
+        self._upstream_of: dict[Attempt, int] = {}
+        self._unsettled: list[Attempt] = []
+
+    @property
+    def first_plan(self) -> Plan:
+        return Plan(self._turns[0])
+
+    def begin(self, plan: Plan) -> Attempt:
+        incoming, target = self._incoming, self._shared.targets[plan.upstream]
+        # A retry takes a new connection: the old ones may all lead to the same sick server.
+        pooled = not self._upstream_of and incoming.resendable
+        outgoing = target.outgoing(incoming, self._shared.via, pooled=pooled)
+        limits = replace(incoming.limits, first=incoming.limits.first * plan.stretch)
+        attempt = Attempt(self._shared.upstream, incoming, outgoing, limits)
+        self._upstream_of[attempt] = plan.upstream
+        self._unsettled.append(attempt)
+        target.health.begin(attempt)
+        self._recording.attempts[attempt] = target.name
+        self._recording.last = attempt
+        self._delivery.downstream.attempts += 1
+        return attempt
+
+    def situation(self) -> Situation:
+        settings, targets = self._incoming.settings, self._shared.targets
+        history = [
+            Past(upstream, attempt.standing(), attempt.has_content, attempt.ended or monotonic())
+            for attempt, upstream in self._upstream_of.items()
+        ]
+        return Situation(
+            history=history,
+            seam=self._delivery.seam,
+            started=self._delivery.downstream.started,
+            upstreams=self._turns,
+            barred=[turn for turn in self._turns if targets[turn].health.barred],
+            attempts=settings.attempts,
+            backoff=0.0 if settings.backoff == OFF else settings.backoff,
+            now=monotonic(),
+            chance=random.random(),
+        )
+
+    def discard(self, attempt: Attempt) -> None:
+        """Its reply will not be relayed, so what stands against it is its ending."""
+        attempt.overrule(attempt.standing() or ABANDONED)
+        self._settle(attempt)
+
+    def interrupt(self, ending: Ending) -> None:
+        for attempt in self._unsettled:
+            attempt.end(ending)
+
+    def close(self) -> None:
+        self.interrupt(ABANDONED)
+        while self._unsettled:
+            self._settle(self._unsettled[0])
+
+    def _settle(self, attempt: Attempt) -> None:
+        self._unsettled.remove(attempt)
+        health = self._shared.targets[self._upstream_of[attempt]].health
+        health.end(attempt, good=_speaks_well(attempt))
+        self._recording.log_fault(attempt)
+
+
+def _speaks_well(attempt: Attempt) -> bool | None:
+    """None where the ending says nothing about the upstream's health."""
+    assert attempt.ending is not None
+    if attempt.head and attempt.head.status >= 400:
+        return False if is_transient(attempt.head.status) else None
+    if attempt.ending.transient:
+        return False
+    return True if attempt.ending.relayable and not attempt.ending.fault else None

@@ -1,0 +1,16 @@
+import secrets
+from collections.abc import Mapping
+
+from stallproxy.proxy.targets import targets_of
+from stallproxy.proxy.upstream import Upstream
+from stallproxy.settings import Settings
+
+
+class Shared:
+    """What all the exchanges of one proxy have in common. Create it on the running loop."""
+
+    def __init__(self, settings: Settings, environ: Mapping[str, str]) -> None:
+        self.settings = settings
+        self.via = f"1.1 stallproxy-{secrets.token_hex(6)}"
+        self.targets = targets_of(settings)
+        self.upstream = Upstream(settings, environ)

@@ -1,0 +1,193 @@
+import asyncio
+import gc
+import json
+import tracemalloc
+
+import pytest
+
+from stallproxy.mock.faults import script
+from stallproxy.mock.samples import PATHS, SAMPLES, WORDS
+from stallproxy.mock.server import Then, head
+from tests.chat import DONE, PATH, REQUEST, ROLE, STOP, WHOLE, chunk, say, spent, upstream_error
+from tests.rig import HEALTHY, SHORT, closed_port, until
+
+REPEATABLE = ["chat", "completions", "responses", "anthropic", "gemini", "ollama"]
+EMPTY = [head(), DONE]
+OPENED = [head(), ROLE, Then.FREEZE]
+
+
+def healthy(dialect):
+    sample = SAMPLES[dialect](WORDS)
+    return b"".join([*sample.opening, *sample.content, *sample.closing])
+
+
+def scripts(dialect, *faults):
+    return [script(fault, SAMPLES[dialect](WORDS), pace=0) for fault in faults]
+
+
+def refusal(status, **headers):
+    return [head(status, "application/json", **headers), b'{"error":{"message":"Not now"}}']
+
+
+@pytest.mark.parametrize("dialect", REPEATABLE)
+async def test_faults_before_content_are_unseen(rig, dialect, logs):
+    faults = scripts(dialect, "empty", "error", "stall-before-content", "healthy")
+    proxy = await rig(*faults, attempts=4, first_timeout=SHORT)
+    answer = await proxy.ask(PATHS[dialect])
+    assert (answer.body, answer.headers["X-Stallproxy-Attempts"]) == (healthy(dialect), "4")
+    assert len(set(proxy.mock.peers)) == 4 and len({visit.body for visit in proxy.visits}) == 1
+    record = await proxy.record()
+    assert (record.outcome, record.fault) == ("recovered", "stalled")
+    assert [each.fault for each in record.tries] == ["empty", "upstream_error", "stalled", None]
+    assert [line["event"] for line in logs] == ["fault", "retry"] * 3
+
+
+async def test_the_last_empty_is_an_http_error_that_blames_the_provider(rig):
+    counted = [head(), ROLE, chunk({}, "tool_calls"), spent(7), DONE]
+    answer = await (await rig(EMPTY, counted, attempts=3)).ask()
+    assert (answer.status, answer.fault, answer.headers.get("x-should-retry")) == (
+        502,
+        "empty",
+        None,
+    )
+    for words in ("finish_reason=tool_calls", "output_tokens=7", "attempts 3", "try another"):
+        assert words in answer.error["message"]
+
+
+async def test_the_second_slow_start_has_twice_the_time_and_is_the_last(rig):
+    proxy = await rig(OPENED, attempts=8, first_timeout="100ms")
+    answer = await proxy.ask()
+    assert (answer.status, answer.headers["x-should-retry"], len(proxy.visits)) == (504, "false", 2)
+    assert "no output for 0.2s" in answer.error["message"]
+
+
+async def test_an_error_that_will_not_pass_is_relayed_at_once_with_what_follows(rig):
+    go_on = ROLE + upstream_error(400)
+    proxy = await rig([head(), go_on, Then.FREEZE], attempts=4)
+    async with proxy.open() as response:
+        assert await asyncio.wait_for(response.content.readexactly(len(go_on)), 3) == go_on
+    assert (await proxy.record()).attempts == 1
+
+
+async def test_the_last_passing_error_is_relayed_with_nothing_added(rig):
+    proxy = await rig([head(), ROLE, upstream_error(503), 0.02, DONE], attempts=2)
+    assert (await proxy.ask()).body == ROLE + upstream_error(503) + DONE
+    assert ((await proxy.record()).outcome, len(proxy.visits)) == ("failed", 2)
+
+
+async def test_http_errors_are_left_to_the_sdk_until_a_200_has_gone(rig):
+    proxy = await rig(EMPTY, refusal(503), attempts=4)
+    assert ((await proxy.ask()).status, len(proxy.visits)) == (503, 2)
+
+    faults = (OPENED, refusal(429, retry_after_ms="200"), HEALTHY)
+    proxy = await rig(*faults, attempts=4, heartbeat="30ms", first_timeout=SHORT)
+    answer = await proxy.ask()
+    assert answer.body.replace(b": stallproxy\n\n", b"") == WHOLE
+    _, refused, last = (await proxy.record()).tries
+    assert last.start_ms - refused.start_ms >= 195
+
+    proxy = await rig(OPENED, refusal(500), attempts=3, heartbeat="30ms", first_timeout=SHORT)
+    assert "HTTP 500: Not now" in (await proxy.ask()).error["message"]
+
+
+async def test_heartbeats_go_on_through_a_back_off_that_shutdown_cuts_short(rig):
+    proxy = await rig(EMPTY, attempts=2, backoff="1h", heartbeat="20ms")
+    async with proxy.open() as response:
+        for _ in range(3):
+            assert await response.content.readuntil(b"\n\n") == b": stallproxy\n\n"
+        proxy.proxy.interrupt()
+        assert b'"fault":"shutdown"' in await response.read()
+    assert len(proxy.visits) == 1
+
+
+async def test_a_client_that_leaves_in_a_back_off_costs_no_more_attempts(rig):
+    proxy = await rig(EMPTY, attempts=2, backoff="1h", heartbeat="20ms")
+    async with proxy.open():
+        pass
+    assert ((await proxy.record()).outcome, len(proxy.visits)) == ("client_gone", 1)
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        (PATH, REQUEST | {"stream": False}),
+        ("/v1/responses", REQUEST | {"background": True}),
+        ("/agent", {"threadId": "t", "runId": "r", "stream": True}),
+    ],
+)
+async def test_other_requests_go_again_only_if_no_connection_was_made(rig, path, body):
+    proxy = await rig([Then.RESET], attempts=3)
+    assert (await proxy.ask(path, body)).headers["X-Stallproxy-Attempts"] == "1"
+    with closed_port() as port:
+        proxy = await rig(upstream=f"http://127.0.0.1:{port}", attempts=3, backoff="off")
+        assert (await proxy.ask(path, body)).headers["X-Stallproxy-Attempts"] == "3"
+
+
+async def test_an_outage_gets_no_retries_until_an_attempt_succeeds(rig):
+    proxy = await rig(*[EMPTY] * 22, HEALTHY, EMPTY, HEALTHY, attempts=4)
+    counts = [(await proxy.ask()).headers["X-Stallproxy-Attempts"] for _ in range(9)]
+    assert "".join(counts) == "444441112"
+
+
+async def test_a_header_can_lower_attempts_but_not_raise_them(rig):
+    proxy = await rig(EMPTY, attempts=3)
+    for asked, made in (("2", "2"), ("9", "3")):
+        answer = await proxy.ask(headers={"X-Stallproxy-Attempts": asked})
+        assert answer.headers["X-Stallproxy-Attempts"] == made
+    for bad in ({"X-Stallproxy-Attempts": "0"}, {"X-Stallproxy-Hold": "most"}):
+        answer = await proxy.ask(headers=bad)
+        assert answer.status == 400 and next(iter(bad)) in answer.error["message"]
+
+
+async def test_a_body_is_let_go_once_no_retry_can_need_it(rig):
+    def forget(visit):
+        visit.body = b""
+        return [head(), ROLE, say("a"), Then.FREEZE]
+
+    proxy = await rig(forget, attempts=4)
+    body = json.dumps(REQUEST | {"padding": "x" * 2**23}).encode()
+    tracemalloc.start()
+    async with proxy.open(body=body) as response:
+        await response.content.readany()
+        gc.collect()
+        kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 2**21
+
+
+@pytest.mark.parametrize("dialect", REPEATABLE)
+async def test_hold_all_hides_a_fault_anywhere(rig, dialect):
+    faults = scripts(dialect, "stall-mid-frame", "truncate", "healthy")
+    proxy = await rig(*faults, attempts=3, gap_timeout=SHORT)
+    answer = await proxy.ask(PATHS[dialect], headers={"X-Stallproxy-Hold": "all"})
+    assert answer.body == healthy(dialect)
+
+
+async def test_what_the_last_attempt_held_is_dropped(rig):
+    half = [head(), ROLE, say("Half")]
+    answer = await (await rig(half, attempts=2, hold="all")).ask()
+    assert (answer.status, answer.fault) == (502, "truncated")
+    answer = await (await rig([*half, upstream_error(503)], attempts=2, hold="all")).ask()
+    assert answer.body == ROLE + upstream_error(503)
+
+
+async def test_past_max_hold_size_the_stream_goes_on_live(rig):
+    long = ROLE + say("x" * 2000) + say("y")
+    proxy = await rig([head(), long], HEALTHY, attempts=2, hold="all", max_hold_size="1KiB")
+    answer = await proxy.ask()
+    assert answer.body.startswith(long) and answer.fault == "truncated"
+
+
+async def test_a_held_answer_that_lacks_only_its_sentinel_is_whole(rig):
+    script = [head(), say("a"), STOP, Then.FREEZE]
+    proxy = await rig(script, attempts=2, hold="all", gap_timeout=SHORT)
+    assert (await proxy.ask()).body == say("a") + STOP + DONE
+
+
+async def test_an_agent_behind_a_models_path_is_neither_held_nor_repeated(rig):
+    (stall,) = scripts("agui", "stall")
+    proxy = await rig(stall, attempts=4, hold="all", gap_timeout=SHORT)
+    answer = await proxy.ask()
+    assert (answer.events[-1]["type"], len(answer.events) > 5) == ("RUN_ERROR", True)
+    await until(lambda: proxy.records)
+    assert len(proxy.visits) == 1
