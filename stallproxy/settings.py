@@ -72,7 +72,7 @@ def _from_text(parse: Callable[[str], object]) -> PlainValidator:
 Duration = Annotated[float, _from_text(parse_duration)]
 Size = Annotated[int, _from_text(parse_size)]
 BaseUrl = Annotated[URL, _from_text(parse_base_url)]
-HoldMode = Literal["start", "all"]
+HoldMode = Literal["start", "tools", "all"]
 AnyCase = BeforeValidator(lambda value: str(value).lower())
 
 

@@ -124,6 +124,8 @@ class Dialect:
     """Its clients read JSON that stands in the stream with no `data:` before it."""
     recoverable: ClassVar[bool] = True
     """Such a stream comes from a model, not from an agent whose run has effects."""
+    splices: ClassVar[bool] = False
+    """Its chunks stand alone, so one attempt's can follow another's."""
 
     def __init__(self, request: Request) -> None:
         self.request = request

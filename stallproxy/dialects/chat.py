@@ -54,6 +54,7 @@ class Chat(Dialect):
     name = "chat"
     paths = ("/chat/completions",)
     sentinel = b"data: [DONE]\n\n"
+    splices = True
 
     @classmethod
     def claims(cls, first: dict[str, Any]) -> bool:
@@ -127,6 +128,8 @@ class Chat(Dialect):
         if any(dig(detail, "signature") or dig(detail, "data") for detail in details):
             return self._content(Kind.SEALED_REASONING)
         text = "".join(as_text(dig(d, "text") or dig(d, "summary")) or "" for d in details)
+        if text and any(str(dig(d, "format")).startswith("anthropic") for d in details):
+            return self._content(Kind.SEALED_REASONING, text)  # its signature comes at the end
         return self._content(Kind.REASONING, text) if text and not counted else Kind.STRUCTURE
 
     def _read_part(self, part: object) -> Kind:

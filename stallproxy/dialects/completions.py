@@ -9,6 +9,7 @@ from stallproxy.dialects.payload import has
 class Completions(Chat):
     name = "completions"
     paths = ("/completions",)
+    splices = False
 
     @classmethod
     def _empty_chunk(cls) -> dict[str, Any]:

@@ -28,7 +28,13 @@ T = TypeVar("T")
 
 class Attempt:
     def __init__(
-        self, upstream: Upstream, incoming: Incoming, outgoing: Outgoing, limits: Limits
+        self,
+        upstream: Upstream,
+        incoming: Incoming,
+        outgoing: Outgoing,
+        limits: Limits,
+        *,
+        continues: bool,
     ) -> None:
         self.began = monotonic()
         self.ended: float | None = None
@@ -39,6 +45,7 @@ class Attempt:
         self.silence = 0.0
         self._incoming = incoming
         self._limits = limits
+        self._continues = continues
         self._is_other = False
         allowances = limits.for_other_headers()
         if incoming.request.wants_stream:
@@ -96,6 +103,7 @@ class Attempt:
         else:
             self._inflater = Inflater(head.encoding) if head.encoding else None
             self.watch = Watch(shape, incoming.request, self._limits, self.clocks)
+            self.watch.continues = self._continues
 
     async def frames(self) -> list[Frame]:
         """A stream's next whole frames. Empty once there is an ending."""

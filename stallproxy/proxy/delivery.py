@@ -1,12 +1,13 @@
 """The pump: frames from one attempt after another, on their way to the client."""
 
-from stallproxy.dialects.base import Frame
+from stallproxy.dialects.base import Frame, Kind
 from stallproxy.proxy.attempt import Attempt
 from stallproxy.proxy.downstream import Downstream
 from stallproxy.proxy.incoming import Incoming
 from stallproxy.watch.decide import Seam, find_seam
 from stallproxy.watch.endings import Ending
 from stallproxy.watch.hold import Hold, Keep
+from stallproxy.watch.splice import Splice
 
 
 class Delivery:
@@ -19,12 +20,19 @@ class Delivery:
         self.seam: Seam | None = Seam.UNSEEN if retrying else None
         """How another attempt could join what has gone out."""
         self._hold = self._new_hold()
+        self._splice: Splice | None = None
+
+    @property
+    def has_content(self) -> bool:
+        return self.downstream.seen.most >= Kind.REASONING
 
     async def pump(self, attempt: Attempt) -> Ending:
         """Relay a stream as far as it may go before a decision, and give what to decide on."""
         if attempt.watch and self._keep is Keep.NOTHING:
             self.downstream.start_stream()
         while attempt.watch and not self._hold.has_error and (frames := await attempt.frames()):
+            if self._splice:
+                frames = self._splice.rewrite(frames)
             self._send(self._hold.admit(frames))
             await self.downstream.flushed()
         ending = attempt.standing()
@@ -42,6 +50,8 @@ class Delivery:
     def drop(self) -> None:
         """Forget what is held, to make way for another attempt."""
         self._hold = self._new_hold()
+        if self.seam not in (None, Seam.UNSEEN):
+            self._splice = Splice(self.downstream.seen.identity, after_reasoning=self.has_content)
 
     def _new_hold(self) -> Hold:
         return Hold(self._keep, max_size=self._incoming.settings.max_hold_size)
@@ -49,6 +59,6 @@ class Delivery:
     def _send(self, frames: list[Frame]) -> None:
         self.downstream.send(frames)
         if self.seam is not None:
-            self.seam = find_seam(self.downstream.seen)
+            self.seam = find_seam(self.downstream.seen, self._incoming.request)
         if self.seam is None:
             self._incoming.let_body_go()

@@ -34,7 +34,8 @@ class Series:
         pooled = not self._upstream_of and incoming.resendable
         outgoing = target.outgoing(incoming, self._shared.via, pooled=pooled)
         limits = replace(incoming.limits, first=incoming.limits.first * plan.stretch)
-        attempt = Attempt(self._shared.upstream, incoming, outgoing, limits)
+        continues = self._delivery.has_content
+        attempt = Attempt(self._shared.upstream, incoming, outgoing, limits, continues=continues)
         self._upstream_of[attempt] = plan.upstream
         self._unsettled.append(attempt)
         target.health.begin(attempt)

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Final, NamedTuple
 
-from stallproxy.dialects.base import Kind, Seen
+from stallproxy.dialects.base import Kind, Seen, Stage
+from stallproxy.dialects.request import Request
 from stallproxy.watch.endings import Ending, Fault
 
 MAX_SLOW_STARTS: Final = 2
@@ -23,6 +24,8 @@ class Seam(Enum):
     """How another attempt could join what the client has seen."""
 
     UNSEEN = auto()
+    SPLICE = auto()
+    """The same request again. Reasoning may begin anew."""
 
 
 class Past(NamedTuple):
@@ -69,8 +72,12 @@ class Last(Enum):
     FAIL = auto()
 
 
-def find_seam(seen: Seen) -> Seam | None:
-    return Seam.UNSEEN if seen.most is Kind.KEEPALIVE else None
+def find_seam(seen: Seen, request: Request) -> Seam | None:
+    if seen.most is Kind.KEEPALIVE:
+        return Seam.UNSEEN
+    if not seen.dialect.splices or request.choices > 1 or seen.stage is not Stage.OPEN:
+        return None
+    return Seam.SPLICE if seen.most <= Kind.REASONING else None
 
 
 def decide(ending: Ending, situation: Situation) -> Plan | Last:

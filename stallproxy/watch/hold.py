@@ -17,6 +17,7 @@ from stallproxy.dialects.base import Frame, Kind, Stage
 class Keep(Enum):
     NOTHING = auto()
     START = auto()
+    TOOLS = auto()
     ALL = auto()
 
 
@@ -63,6 +64,8 @@ class Hold:
             return retrying
         if self._most < Kind.REASONING:
             return retrying or frame.stage is not Stage.OPEN
+        if self._keep is Keep.TOOLS and self._most is Kind.TOOL and frame.dialect.splices:
+            return frame.stage < Stage.FINISHED
         return retrying and self._keep is Keep.ALL and frame.stage < Stage.ENDED
 
     def _add(self, frame: Frame) -> None:

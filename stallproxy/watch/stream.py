@@ -18,6 +18,8 @@ class Watch:
         self.reader = dialect(request)
         self.most = Kind.KEEPALIVE
         self.chunks = 0
+        self.continues = False
+        """The client has content from an earlier attempt, so this one may have nothing to add."""
         self.first_content_at: float | None = None
         self.ending: Ending | None = None
         self.sentinel = b""
@@ -87,7 +89,7 @@ class Watch:
             return WHOLE
         if reader.stop is Stop.UNEXPLAINED:
             return self._empty(relayable=False)
-        if reader.output_tokens:
+        if reader.output_tokens or self.continues:
             return WHOLE
         return self._empty(relayable=reader.output_tokens is None)
 

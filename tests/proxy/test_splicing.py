@@ -1,0 +1,83 @@
+from codecs import BOM_UTF8
+
+import pytest
+
+from stallproxy.mock.server import Then, head
+from tests.chat import (
+    DONE,
+    REQUEST,
+    ROLE,
+    STOP,
+    TOOLS,
+    call,
+    choice,
+    chunk,
+    say,
+    spent,
+    think,
+    upstream_error,
+)
+from tests.rig import HEALTHY, SHORT
+
+SECOND = {"id": "second", "created": 2}
+AGAIN = chunk({"role": "assistant"}, **SECOND)
+THINKING = [head(), ROLE, think("First")]
+
+
+@pytest.mark.parametrize("fault", [[Then.FREEZE], [], [upstream_error(503)], [b"data: {"]], ids=str)
+async def test_after_reasoning_a_second_attempt_is_spliced_on(rig, fault):
+    rest = [think("Second", **SECOND), think("!", **SECOND), say("Hi", **SECOND), STOP, DONE]
+    second = [head(), BOM_UTF8 + b": hello\n\n", AGAIN, *rest]
+    proxy = await rig([*THINKING, *fault], second, attempts=2, gap_timeout=SHORT)
+    answer = await proxy.ask()
+    assert [answer.deltas(key) for key in ("role", "reasoning", "content")] == [
+        "assistant",
+        "First\n\nSecond!",
+        "Hi",
+    ]
+    assert {(event["id"], event["created"]) for event in answer.events} == {("chatcmpl-mock", 1)}
+    assert BOM_UTF8 not in answer.body and answer.body.endswith(DONE)
+    assert proxy.visits[0].body == proxy.visits[1].body
+
+
+async def test_the_break_goes_under_every_key(rig):
+    both = chunk({"reasoning": "b", "reasoning_details": [{"type": "reasoning.text", "text": "b"}]})
+    answer = await (await rig(THINKING, [head(), both, say("Hi"), DONE], attempts=2)).ask()
+    delta = answer.events[2]["choices"][0]["delta"]
+    assert delta["reasoning"] == delta["reasoning_details"][0]["text"] == "\n\nb"
+
+
+@pytest.mark.parametrize(
+    ("frame", "asked"),
+    [
+        (chunk({"reasoning_details": [{"text": "a", "signature": "s"}]}), {}),
+        (chunk({"reasoning_details": [{"data": "sealed"}]}), {}),
+        (chunk({"reasoning_details": [{"text": "a", "format": "anthropic-claude-v1"}]}), {}),
+        (choice(0, {"reasoning": "a"}), {"n": 2}),
+        (say("Text"), {}),
+        (call("{", "add"), TOOLS),
+    ],
+)
+async def test_what_cannot_be_taken_back_is_an_error(rig, frame, asked):
+    proxy = await rig([head(), ROLE, frame], HEALTHY, attempts=4)
+    assert ((await proxy.ask(body=REQUEST | asked)).fault, len(proxy.visits)) == ("truncated", 1)
+
+
+async def test_after_content_an_empty_attempt_is_believed_only_if_it_gives_a_reason(rig):
+    proxy = await rig(THINKING, [head(), DONE], [head(), AGAIN, STOP, spent(0), DONE], attempts=4)
+    assert (await proxy.ask()).body.endswith(STOP + spent(0) + DONE)
+    assert [each.fault for each in (await proxy.record()).tries] == ["truncated", "empty", None]
+
+
+async def test_hold_tools_lets_text_flow_and_keeps_the_call_until_the_finish(rig):
+    live, held = ROLE + say("Adding"), call("", "add") + call('{"a":1}')
+    proxy = await rig([head(), live, held, 0.3, STOP, Then.FREEZE], attempts=2, hold="tools")
+    async with proxy.open() as response:
+        assert await response.content.readany() == live
+        assert await response.content.readany() == held + STOP
+
+
+async def test_a_call_that_breaks_off_while_held_is_never_seen(rig):
+    proxy = await rig([head(), ROLE, say("Adding"), call("{", "add")], attempts=2, hold="tools")
+    answer = await proxy.ask()
+    assert answer.fault == "truncated" and b"tool_calls" not in answer.body
