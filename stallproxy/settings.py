@@ -107,6 +107,9 @@ class Settings(BaseSettings):
     hold: Annotated[HoldMode, AnyCase] = _setting(
         "start", "What is kept back so that a retry stays unseen: start, tools or all"
     )
+    resume: Annotated[Literal["off", "assistant", "vllm", "prefix", "partial"], AnyCase] = _setting(
+        "off", "How the upstream continues a partial answer: assistant, vllm, prefix or partial"
+    )
     max_request_size: Size = _setting("128MiB", "The largest request body")
     max_frame_size: Size = _setting("64MiB", "The largest single frame of a stream")
     max_hold_size: Size = _setting("32MiB", "The most that is held back of one stream")

@@ -7,6 +7,7 @@ from stallproxy.proxy.incoming import Incoming
 from stallproxy.watch.decide import Seam, find_seam
 from stallproxy.watch.endings import Ending
 from stallproxy.watch.hold import Hold, Keep
+from stallproxy.watch.resume import Continuation, Overlap, Transcript
 from stallproxy.watch.splice import Splice
 
 
@@ -21,6 +22,11 @@ class Delivery:
         """How another attempt could join what has gone out."""
         self._hold = self._new_hold()
         self._splice: Splice | None = None
+        self.continuation: Continuation | None = None
+        """What the next attempt asks for, if not what the client did."""
+        self._transcript: Transcript | None = None
+        if retrying and settings.resume != "off":
+            self._transcript = Transcript(settings.resume, max_size=settings.max_hold_size)
 
     @property
     def has_content(self) -> bool:
@@ -37,6 +43,9 @@ class Delivery:
             await self.downstream.flushed()
         ending = attempt.standing()
         assert ending is not None
+        if ending.transient and self.seam is Seam.RESUME and self._transcript:
+            self.continuation = self._transcript.continuation(self._incoming.document() or {})
+            self.seam = self.seam if self.continuation else None
         return ending
 
     async def finish(self, attempt: Attempt) -> None:
@@ -51,7 +60,12 @@ class Delivery:
         """Forget what is held, to make way for another attempt."""
         self._hold = self._new_hold()
         if self.seam not in (None, Seam.UNSEEN):
-            self._splice = Splice(self.downstream.seen.identity, after_reasoning=self.has_content)
+            resumed = self.continuation
+            self._splice = Splice(
+                self.downstream.seen.identity,
+                after_reasoning=self.has_content,
+                overlap=Overlap(resumed.prefill, resumed.whitespace) if resumed else None,
+            )
 
     def _new_hold(self) -> Hold:
         return Hold(self._keep, max_size=self._incoming.settings.max_hold_size)
@@ -59,6 +73,11 @@ class Delivery:
     def _send(self, frames: list[Frame]) -> None:
         self.downstream.send(frames)
         if self.seam is not None:
-            self.seam = find_seam(self.downstream.seen, self._incoming.request)
+            if self._transcript:
+                self._transcript.note(frames)
+            may_resume = self._transcript is not None and self._transcript.complete
+            self.seam = find_seam(
+                self.downstream.seen, self._incoming.request, may_resume=may_resume
+            )
         if self.seam is None:
             self._incoming.let_body_go()

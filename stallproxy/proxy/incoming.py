@@ -10,6 +10,7 @@ from multidict import MultiMapping
 
 from stallproxy.dialects import read_request
 from stallproxy.dialects.base import Dialect, Failure
+from stallproxy.dialects.payload import decode_object
 from stallproxy.dialects.request import Request
 from stallproxy.proxy.forwarding import climbs
 from stallproxy.settings import HoldMode, Settings
@@ -64,6 +65,10 @@ class Incoming:
     def resendable(self) -> bool:
         return self.request.repeatable or self.http.method == "GET"
 
+    def document(self) -> dict[str, Any] | None:
+        """The body in full, for an attempt that has to change it."""
+        return decode_object(_plain(self.body, self.http.headers, self.settings))
+
     def let_body_go(self) -> None:
         """No retry can need it any more."""
         self.body = b""
@@ -73,13 +78,12 @@ async def receive(http: web.BaseRequest, settings: Settings, via: str) -> Incomi
     _check(http, via)
     settings = _overridden(settings, http.headers)
     body = await _read_body(http, settings.max_request_size)
-    encoding = http.headers.get("Content-Encoding", "").strip().lower().replace("identity", "")
     dialect, request = read_request(
         method=http.method,
         path=http.path,
         query=http.rel_url.raw_query_string,
         accept=",".join(http.headers.getall("Accept", ())),
-        data=inflate_start(body, encoding, settings.max_request_size),
+        data=_plain(body, http.headers, settings),
     )
     limits = Limits(
         first=settings.first_timeout,
@@ -89,6 +93,11 @@ async def receive(http: web.BaseRequest, settings: Settings, via: str) -> Incomi
         frame_size=settings.max_frame_size,
     )
     return Incoming(http, settings, limits, dialect, request, body)
+
+
+def _plain(body: bytes, headers: MultiMapping[str], settings: Settings) -> bytes:
+    encoding = headers.get("Content-Encoding", "").strip().lower().replace("identity", "")
+    return inflate_start(body, encoding, settings.max_request_size)
 
 
 def _check(http: web.BaseRequest, via: str) -> None:

@@ -32,7 +32,9 @@ class Series:
         incoming, target = self._incoming, self._shared.targets[plan.upstream]
         # A retry takes a new connection: the old ones may all lead to the same sick server.
         pooled = not self._upstream_of and incoming.resendable
-        outgoing = target.outgoing(incoming, self._shared.via, pooled=pooled)
+        resumed = self._delivery.continuation
+        document = resumed.request if resumed else None
+        outgoing = target.outgoing(incoming, self._shared.via, pooled=pooled, document=document)
         limits = replace(incoming.limits, first=incoming.limits.first * plan.stretch)
         continues = self._delivery.has_content
         attempt = Attempt(self._shared.upstream, incoming, outgoing, limits, continues=continues)

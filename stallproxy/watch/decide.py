@@ -26,6 +26,8 @@ class Seam(Enum):
     UNSEEN = auto()
     SPLICE = auto()
     """The same request again. Reasoning may begin anew."""
+    RESUME = auto()
+    """A request that carries the text so far."""
 
 
 class Past(NamedTuple):
@@ -72,11 +74,13 @@ class Last(Enum):
     FAIL = auto()
 
 
-def find_seam(seen: Seen, request: Request) -> Seam | None:
+def find_seam(seen: Seen, request: Request, *, may_resume: bool) -> Seam | None:
     if seen.most is Kind.KEEPALIVE:
         return Seam.UNSEEN
     if not seen.dialect.splices or request.choices > 1 or seen.stage is not Stage.OPEN:
         return None
+    if seen.most is Kind.TEXT and may_resume:
+        return Seam.RESUME
     return Seam.SPLICE if seen.most <= Kind.REASONING else None
 
 

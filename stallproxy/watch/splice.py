@@ -5,9 +5,10 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from stallproxy.dialects.base import Frame, Kind
-from stallproxy.dialects.payload import as_list, as_text, decode_object, dig, sse
-from stallproxy.watch.framing import SSEFramer
+from stallproxy.dialects.base import Frame, Kind, Stage
+from stallproxy.dialects.payload import as_list, as_text, dig, sse
+from stallproxy.watch.chunks import chunk_of, deltas_of, own_frame
+from stallproxy.watch.resume import Overlap
 
 PARAGRAPH: Final = "\n\n"
 _REASONING_KEYS: Final = ("reasoning", "reasoning_content", "reasoning_text")
@@ -16,12 +17,32 @@ _REASONING_KEYS: Final = ("reasoning", "reasoning_content", "reasoning_text")
 class Splice:
     """The first id, no second role, and a paragraph break before reasoning that begins again."""
 
-    def __init__(self, identity: dict[str, Any] | None, *, after_reasoning: bool) -> None:
+    def __init__(
+        self, identity: dict[str, Any] | None, *, after_reasoning: bool, overlap: Overlap | None
+    ) -> None:
         self._identity = identity or {}
         self._owes_break = after_reasoning
+        self._overlap = overlap
 
     def rewrite(self, frames: list[Frame]) -> list[Frame]:
-        return [self._rewrite(frame) for frame in frames]
+        rewritten = []
+        for frame in frames:
+            text_is_over = frame.kind > Kind.TEXT or Stage.OPEN < frame.stage < Stage.FAILED
+            if self._overlap and text_is_over:
+                rewritten += self._last_text(frame, self._overlap)
+            else:
+                rewritten.append(self._rewrite(frame))
+        return rewritten
+
+    def _last_text(self, frame: Frame, overlap: Overlap) -> list[Frame]:
+        """Text still withheld as a possible echo must get out ahead of this frame."""
+        chunk = chunk_of(frame.raw)
+        texts = [
+            delta.pop("content") for delta in deltas_of(chunk) if as_text(delta.get("content"))
+        ]
+        text = overlap.trim("".join(texts)) + overlap.flush()
+        own = [own_frame(self._identity, {"content": text}, Kind.TEXT)] if text else []
+        return [*own, self._rewrite(replace(frame, raw=sse(chunk)) if texts else frame)]
 
     def _rewrite(self, frame: Frame) -> Frame:
         chunk = chunk_of(frame.raw)
@@ -32,18 +53,11 @@ class Splice:
                 chunk[key] = self._identity.get(key) or chunk[key]
         for delta in deltas_of(chunk):
             delta.pop("role", None)
+            if self._overlap and as_text(delta.get("content")):
+                delta["content"] = self._overlap.trim(delta["content"])
             if self._owes_break and frame.kind >= Kind.REASONING:
                 self._owes_break = not _begin_paragraph(delta)
         return replace(frame, raw=sse(chunk))
-
-
-def chunk_of(raw: bytes) -> dict[str, Any] | None:
-    return decode_object(SSEFramer.data(raw))
-
-
-def deltas_of(chunk: object) -> list[dict[str, Any]]:
-    deltas = [dig(choice, "delta") for choice in as_list(dig(chunk, "choices"))]
-    return [delta for delta in deltas if isinstance(delta, dict)]
 
 
 def _begin_paragraph(delta: dict[str, Any]) -> bool:

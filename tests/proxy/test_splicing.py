@@ -1,3 +1,5 @@
+import gzip
+import json
 from codecs import BOM_UTF8
 
 import pytest
@@ -81,3 +83,42 @@ async def test_a_call_that_breaks_off_while_held_is_never_seen(rig):
     proxy = await rig([head(), ROLE, say("Adding"), call("{", "add")], attempts=2, hold="tools")
     answer = await proxy.ask()
     assert answer.fault == "truncated" and b"tool_calls" not in answer.body
+
+
+BEGUN = [head(), ROLE, say("One"), say(" two ")]
+
+
+@pytest.mark.parametrize(
+    ("style", "on_message", "on_request"),
+    [
+        ("assistant", {}, {}),
+        ("vllm", {}, {"continue_final_message": True, "add_generation_prompt": False}),
+        ("prefix", {"prefix": True}, {}),
+        ("partial", {"partial": True}, {}),
+    ],
+)
+async def test_an_answer_is_resumed_as_often_as_it_breaks(rig, style, on_message, on_request):
+    echoing = [head(), AGAIN, say("One t"), say("wo three"), upstream_error(503)]
+    last = [head(), AGAIN, chunk({"content": " four"}, "stop", **SECOND), DONE]
+    proxy = await rig(BEGUN, echoing, last, attempts=3, resume=style)
+    zipped = gzip.compress(json.dumps(REQUEST).encode())
+    answer = await proxy.ask(body=zipped, headers={"Content-Encoding": "gzip"})
+    assert (answer.deltas(), answer.deltas("role")) == ("One two three four", "assistant")
+    assert b"error" not in answer.body and b"second" not in answer.body
+    prefill = {"role": "assistant", "content": "One two three"} | on_message
+    messages = {"messages": [*REQUEST["messages"], prefill]}
+    assert json.loads(proxy.visits[2].body) == REQUEST | messages | on_request
+    assert "Content-Encoding" not in proxy.visits[2].http.headers
+
+
+@pytest.mark.parametrize("closing", [[STOP, DONE], [DONE], [call("{}", "add"), DONE]], ids=len)
+async def test_text_that_only_began_like_an_echo_is_not_lost(rig, closing):
+    proxy = await rig(BEGUN, [head(), say(" One"), *closing], attempts=2, resume="assistant")
+    answer = await proxy.ask()
+    assert answer.deltas() == "One two One" and answer.body.endswith(b"".join(closing))
+
+
+async def test_a_request_that_cannot_be_continued_gets_its_error(rig):
+    proxy = await rig(BEGUN, HEALTHY, attempts=2, resume="assistant")
+    answer = await proxy.ask(body=REQUEST | {"response_format": {"type": "json_object"}})
+    assert (answer.fault, len(proxy.visits)) == ("truncated", 1)

@@ -1,0 +1,143 @@
+"""Continuing a partial chat answer: the text so far goes back as an assistant prefill."""
+
+from typing import Any, Final, NamedTuple
+
+from stallproxy.dialects.base import Frame, Kind
+from stallproxy.dialects.payload import as_count, as_list, as_text, dig
+from stallproxy.watch.chunks import chunk_of, deltas_of
+from stallproxy.watch.framing import SSEFramer
+
+
+class Style(NamedTuple):
+    on_message: dict[str, bool]
+    on_request: dict[str, bool]
+
+
+STYLES: Final = {
+    "assistant": Style({}, {}),
+    "vllm": Style({}, {"continue_final_message": True, "add_generation_prompt": False}),
+    "prefix": Style({"prefix": True}, {}),
+    "partial": Style({"partial": True}, {}),
+}
+_TOKEN_LIMITS: Final = ("max_tokens", "max_completion_tokens")
+# A server would start these constraints from the beginning, in the middle of the answer.
+_CONSTRAINTS: Final = ("grammar", "json_schema", "structured_outputs", "audio")
+# More than a token has on average, so that a limit is lowered by too little rather than too much.
+_CHARACTERS_A_TOKEN: Final = 6
+
+
+class Continuation(NamedTuple):
+    request: dict[str, Any]
+    prefill: str
+    whitespace: str
+    """What the client has had beyond the prefill."""
+
+
+class Transcript:
+    """The answer text that has gone to the client."""
+
+    def __init__(self, style: str, *, max_size: int) -> None:
+        self._style = STYLES[style]
+        self._pieces: list[str] = []
+        self._room = max_size
+
+    @property
+    def complete(self) -> bool:
+        return self._room >= 0
+
+    def note(self, frames: list[Frame]) -> None:
+        for frame in frames:
+            if frame.kind is Kind.TEXT and self.complete:
+                for raw in SSEFramer().feed(frame.raw):  # held frames come joined
+                    self._add([as_text(each.get("content")) for each in deltas_of(chunk_of(raw))])
+
+    def continuation(self, request: dict[str, Any]) -> Continuation | None:
+        """None if this request cannot be continued."""
+        messages = as_list(request.get("messages"))
+        if not messages or not self._pieces or _is_constrained(request):
+            return None
+        message: dict[str, Any] = {"role": "assistant"}
+        text = "".join(self._pieces)
+        if self._ends_in_prefill(request, messages[-1]):
+            *messages, message = messages
+            if not isinstance(begun := message.get("content"), str):
+                return None
+            text = text if text.startswith(begun) else begun + text
+        # Tokens carry their space in front, so a model goes astray after a trailing one.
+        prefill = text.rstrip()
+        if prefill:
+            message = message | {"content": prefill} | self._style.on_message
+            request = request | {"messages": [*messages, message]} | self._style.on_request
+        spent = self._tokens()
+        limits = {
+            key: max(n - spent, 1) for key in _TOKEN_LIMITS if (n := as_count(request.get(key)))
+        }
+        return Continuation(request | limits, prefill, text[len(prefill) :])
+
+    def _add(self, pieces: list[str | None]) -> None:
+        for piece in filter(None, pieces):
+            self._pieces.append(piece)
+            self._room -= len(piece)
+        if not self.complete:
+            self._pieces.clear()
+
+    def _ends_in_prefill(self, request: dict[str, Any], last: object) -> bool:
+        flags = [dig(last, key) is value for key, value in self._style.on_message.items()]
+        flags += [request.get(key) is value for key, value in self._style.on_request.items()]
+        return dig(last, "role") == "assistant" and all(flags)
+
+    def _tokens(self) -> int:
+        """An estimate: most servers send a token a chunk, and none sends less."""
+        count = len(self._pieces)
+        while count and self._pieces[count - 1].isspace():
+            count -= 1
+        return max(count, sum(map(len, self._pieces[:count])) // _CHARACTERS_A_TOKEN)
+
+
+def _is_constrained(request: dict[str, Any]) -> bool:
+    choices = (request.get("tool_choice"), request.get("function_call"))
+    return (
+        any(choice not in (None, "auto", "none") for choice in choices)
+        or request.get("response_format") not in (None, {"type": "text"})
+        or any(request[key] for key in request if key in _CONSTRAINTS or key.startswith("guided_"))
+    )
+
+
+class Overlap:
+    """Takes off the start of a continuation what the client already has.
+
+    That is the prefill, if the server echoes it, and the whitespace that was stripped from it.
+    Text that may yet turn out to be an echo is withheld until that is clear.
+    """
+
+    def __init__(self, prefill: str, whitespace: str) -> None:
+        self._echo = prefill.lstrip()
+        self._whitespace = whitespace
+        self._lead = ""
+        self._matched = 0
+
+    def trim(self, text: str) -> str:
+        if self._echo:
+            if not self._matched:
+                self._lead += text.removesuffix(text.lstrip())
+                text = text.lstrip()
+            expected = self._echo[self._matched : self._matched + len(text)]
+            if not text.startswith(expected):
+                return self.flush() + self._past_whitespace(text)
+            self._matched += len(expected)
+            if self._matched < len(self._echo):
+                return ""
+            self._echo, text = "", text[len(expected) :]
+        return self._past_whitespace(text)
+
+    def flush(self) -> str:
+        """It was no echo after all."""
+        withheld = self._lead + self._echo[: self._matched] if self._echo else ""
+        self._echo = ""
+        return self._past_whitespace(withheld)
+
+    def _past_whitespace(self, text: str) -> str:
+        pairs = enumerate(zip(text, self._whitespace, strict=False))
+        shared = next((at for at, (a, b) in pairs if a != b), min(len(text), len(self._whitespace)))
+        self._whitespace = "" if shared < len(text) else self._whitespace[shared:]
+        return text[shared:]

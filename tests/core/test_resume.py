@@ -1,0 +1,86 @@
+import random
+
+import pytest
+
+from stallproxy.dialects.base import Frame, Kind, Stage
+from stallproxy.dialects.chat import Chat
+from stallproxy.watch.resume import Overlap, Transcript
+from tests.chat import REQUEST, say
+from tests.core.player import cut_up
+
+ASKED = REQUEST["messages"]
+
+
+def continued(*pieces, style="assistant", max_size=1000, **asked):
+    transcript = Transcript(style, max_size=max_size)
+    transcript.note([Frame(b"".join(map(say, pieces)), Kind.TEXT, Stage.OPEN, Chat)])
+    return transcript.continuation(REQUEST | asked)
+
+
+def test_trailing_whitespace_is_stripped_and_not_counted():
+    request, prefill, whitespace = continued("A", " b", " ", "\n", max_tokens=9)
+    assert (prefill, whitespace, request["max_tokens"]) == ("A b", " \n", 7)
+    assert request["messages"] == [*ASKED, {"role": "assistant", "content": "A b"}]
+
+
+def test_long_chunks_count_by_their_length_and_a_limit_stays_positive():
+    assert continued("x" * 60, max_completion_tokens=50).request["max_completion_tokens"] == 40
+    assert continued("x" * 60, max_tokens=5).request["max_tokens"] == 1
+
+
+def test_after_whitespace_alone_the_request_is_the_clients():
+    assert continued("\n\n", style="vllm") == (REQUEST, "", "\n\n")
+
+
+@pytest.mark.parametrize("pieces", [[" two"], ["One", " two"]], ids=["plain", "echoed"])
+def test_the_clients_own_prefill_is_extended(pieces):
+    own = {"role": "assistant", "content": "One", "prefix": True}
+    request = continued(*pieces, style="prefix", messages=[*ASKED, own]).request
+    assert request["messages"] == [*ASKED, own | {"content": "One two"}]
+
+
+def test_an_earlier_turn_of_the_assistant_is_no_prefill():
+    turn = {"role": "assistant", "content": "One"}
+    request = continued("Two", style="partial", messages=[turn]).request
+    assert request["messages"] == [turn, {"role": "assistant", "content": "Two", "partial": True}]
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"response_format": {"type": "json_object"}},
+        {"tool_choice": "required"},
+        {"tool_choice": {"type": "function"}},
+        {"guided_json": {"type": "object"}},
+        {"grammar": "root ::= x"},
+        {"messages": "odd"},
+        {"messages": [{"role": "assistant", "content": [{"type": "text"}]}]},
+        {"max_size": 3},
+    ],
+    ids=str,
+)
+def test_what_cannot_be_continued(asked):
+    assert continued("Some", **asked) is None
+    assert continued("Some", tool_choice="auto", response_format={"type": "text"})
+
+
+@pytest.mark.parametrize(
+    ("prefill", "whitespace", "reply", "new"),
+    [
+        ("One two", "", " three", " three"),
+        ("One two", " ", " three", "three"),
+        ("One two", "\n", "\n\nthree", "\nthree"),
+        ("One two", " ", "\nthree four", "\nthree four"),
+        ("One two", "\n", "One two\nthree", "three"),
+        (" One two", "", "\nOne two three", " three"),
+        ("One two", " ", " One more", "One more"),
+        ("One two", "", " One", " One"),
+        ("One two", "", "One two", ""),
+        ("", "\n\n", "\n\nOne", "One"),
+    ],
+)
+def test_only_new_text_gets_through_however_it_is_cut(prefill, whitespace, reply, new):
+    rng = random.Random(1)
+    for pieces in [[reply], list(reply), *(cut_up(reply, rng) for _ in range(20))]:
+        overlap = Overlap(prefill, whitespace)
+        assert "".join(map(overlap.trim, pieces)) + overlap.flush() == new
