@@ -1,11 +1,12 @@
 """The one settings model. Flags, variables, `.env` and the override headers all come through it."""
 
+import json
 import re
 import ssl
 from collections.abc import Callable
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Any, Final, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 from pydantic_core import ErrorDetails
@@ -15,6 +16,8 @@ from yarl import URL
 from stallproxy.units import OFF, parse_duration, parse_size
 
 PREFIX: Final = "STALLPROXY_"
+ENDPOINT: Final = "/chat/completions"
+"""What people leave on the end of a base URL."""
 PROFILES: Final[dict[str, dict[str, str]]] = {
     "hosted": {},
     "local": {"first_timeout": "30m", "gap_timeout": "10m", "progress_timeout": "60m"},
@@ -54,6 +57,41 @@ def redact(url: str) -> str:
     return re.sub(r"[^/]*@", "", url.partition("?")[0].lstrip("/"))
 
 
+class Fallback(NamedTuple):
+    url: URL
+    api_key: str | None
+    model: str | None
+
+
+def parse_fallbacks(text: str) -> tuple[Fallback, ...]:
+    example = 'write a JSON list such as [{"url": "https://host/v1", "api_key": "…", "model": "…"}]'
+    try:
+        entries = json.loads(text)
+    except ValueError:
+        entries = None
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise ValueError(example)
+    fallbacks = []
+    for number, entry in enumerate(entries, 1):
+        try:
+            fallbacks.append(_parse_fallback(entry))
+        except ValueError as error:
+            raise ValueError(f"entry {number}: {error}") from None
+    return tuple(fallbacks)
+
+
+def _parse_fallback(entry: dict[str, Any]) -> Fallback:
+    if entry.keys() - set(Fallback._fields) or not entry.get("url"):
+        raise ValueError("it takes a url, and optionally an api_key and a model")
+    for name, value in entry.items():
+        if value is not None and not (isinstance(value, str) and value.isprintable()):
+            raise ValueError(f"its {name} must be a string on one line")
+    url = parse_base_url(entry["url"])
+    if url.path.rstrip("/").endswith(ENDPOINT):
+        raise ValueError(f"its url is a base URL: drop the {ENDPOINT}")
+    return Fallback(url, entry.get("api_key") or None, entry.get("model") or None)
+
+
 def _usable_bundle(path: Path) -> Path:
     path = path.expanduser()
     try:
@@ -72,13 +110,14 @@ def _from_text(parse: Callable[[str], object]) -> PlainValidator:
 Duration = Annotated[float, _from_text(parse_duration)]
 Size = Annotated[int, _from_text(parse_size)]
 BaseUrl = Annotated[URL, _from_text(parse_base_url)]
+Fallbacks = Annotated[tuple[Fallback, ...], _from_text(parse_fallbacks)]
 HoldMode = Literal["start", "tools", "all"]
 AnyCase = BeforeValidator(lambda value: str(value).lower())
 
 
-def _setting(default: str | None, description: str, **bounds: Any) -> Any:
+def _setting(default: str | None, description: str, **more: Any) -> Any:
     """Defaults are text, as a user would write them, so that help and docs can show them."""
-    return Field(default, description=description, **bounds)
+    return Field(default, description=description, **more)
 
 
 class Settings(BaseSettings):
@@ -109,6 +148,9 @@ class Settings(BaseSettings):
     )
     resume: Annotated[Literal["off", "assistant", "vllm", "prefix", "partial"], AnyCase] = _setting(
         "off", "How the upstream continues a partial answer: assistant, vllm, prefix or partial"
+    )
+    fallbacks: Fallbacks | None = _setting(
+        None, "Upstreams for retries: a JSON list of url, api_key and model", repr=False
     )
     max_request_size: Size = _setting("128MiB", "The largest request body")
     max_frame_size: Size = _setting("64MiB", "The largest single frame of a stream")

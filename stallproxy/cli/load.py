@@ -15,11 +15,10 @@ from dotenv.parser import parse_stream
 from pydantic import ValidationError
 from pydantic_settings import EnvSettingsSource
 
-from stallproxy.settings import PREFIX, Settings, SettingsError, reason, redact
+from stallproxy.settings import ENDPOINT, PREFIX, Settings, SettingsError, reason, redact
 
 # What Kubernetes injects for a Service called stallproxy, and what `stallproxy run` sets.
 _NOT_OURS: Final = re.compile(rf"{PREFIX}(PORT_.*|SERVICE_.*|URL)")
-_ENDPOINT: Final = "/chat/completions"
 _NO_UPSTREAM: Final = (
     "upstream: not set: give the base URL that your client used before, as in "
     f"--upstream https://api.openai.com/v1, or set {PREFIX}UPSTREAM"
@@ -67,9 +66,9 @@ class Given:
 
     def settings(self) -> Settings:
         base, mark, query = self.values.get("upstream", "").partition("?")
-        if base.rstrip("/").endswith(_ENDPOINT):
-            self.values["upstream"] = base.rstrip("/").removesuffix(_ENDPOINT) + mark + query
-            self.warnings.append(f"upstream is a base URL, so its {_ENDPOINT} was dropped")
+        if base.rstrip("/").endswith(ENDPOINT):
+            self.values["upstream"] = base.rstrip("/").removesuffix(ENDPOINT) + mark + query
+            self.warnings.append(f"upstream is a base URL, so its {ENDPOINT} was dropped")
         try:
             return Settings.model_validate(self.values)
         except ValidationError as error:
@@ -80,7 +79,8 @@ class Given:
         if name not in self.values:
             return _NO_UPSTREAM
         value = redact(self.values[name]) if name == "upstream" else self.values[name]
-        return f"{name}: {value!r} (from {self.sources[name]}): {why}"
+        shown = repr(value) if Settings.model_fields[name].repr else "the value"
+        return f"{name}: {shown} (from {self.sources[name]}): {why}"
 
 
 def gather(arguments: argparse.Namespace, environ: Mapping[str, str], dotenv: Path) -> Given:

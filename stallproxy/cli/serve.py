@@ -51,10 +51,11 @@ def banner(settings: Settings, url: URL) -> str:
     gap = format_duration(settings.gap)
     if settings.gap != settings.gap_timeout:
         gap += " (follows first_timeout; set it to change that)"
+    fallbacks = "".join(f", then {public(each.url)}" for each in settings.fallbacks or ())
     return (
         f"stallproxy {__version__}\n"
         f"  OPENAI_BASE_URL={url}/v1\n"
-        f"  leads to {public(settings.upstream)}\n"
+        f"  leads to {public(settings.upstream)}{fallbacks}\n"
         f"  first_timeout {format_duration(settings.first_timeout)}, gap_timeout {gap}, "
         f"patience {settings.patience:g}, "
         f"progress_timeout {format_duration(settings.progress_timeout)}\n"

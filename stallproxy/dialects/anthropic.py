@@ -39,6 +39,7 @@ _STOPS: Final = {"end_turn": Stop.PLAIN, "stop_sequence": Stop.PLAIN, "tool_use"
 class Anthropic(Dialect):
     name = "anthropic"
     paths = ("/messages",)
+    key_header = "x-api-key"
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)

@@ -112,6 +112,8 @@ class Dialect:
     name: ClassVar[str]
     paths: ClassVar[tuple[str, ...]] = ()
     """The endings of the request paths that speak it."""
+    key_header: ClassVar[str | None] = None
+    """Where its API takes a key, if not as a bearer token."""
     media_types: ClassVar[tuple[str, ...]] = ("text/event-stream",)
     framing: ClassVar[Framing] = Framing.SSE
     sentinel: ClassVar[bytes] = b""

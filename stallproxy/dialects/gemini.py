@@ -30,6 +30,7 @@ _NO_CONTENT: Final = {"text", "thought", "thoughtSignature"}
 class Gemini(Dialect):
     name = "gemini"
     paths = (":streamGenerateContent",)
+    key_header = "x-goog-api-key"
     goes_on_after_finish = True
     reads_bare_json = True
 

@@ -21,6 +21,8 @@ class Series:
         self._shared, self._incoming = shared, incoming
         self._delivery, self._recording = delivery, recording
         self._turns = list(range(len(shared.targets)))
+        if incoming.request.repeatable:  # any other may need state that only the first has
+            self._turns.sort(key=lambda turn: shared.targets[turn].health.goes_last(monotonic()))
         self._upstream_of: dict[Attempt, int] = {}
         self._unsettled: list[Attempt] = []
 
@@ -81,7 +83,7 @@ class Series:
     def _settle(self, attempt: Attempt) -> None:
         self._unsettled.remove(attempt)
         health = self._shared.targets[self._upstream_of[attempt]].health
-        health.end(attempt, good=_speaks_well(attempt))
+        health.end(attempt, monotonic(), good=_speaks_well(attempt))
         self._recording.log_fault(attempt)
 
 

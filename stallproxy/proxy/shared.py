@@ -1,6 +1,7 @@
 import secrets
 from collections.abc import Mapping
 
+from stallproxy.proxy.forwarding import VIA_PREFIX
 from stallproxy.proxy.targets import targets_of
 from stallproxy.proxy.upstream import Upstream
 from stallproxy.settings import Settings
@@ -11,6 +12,6 @@ class Shared:
 
     def __init__(self, settings: Settings, environ: Mapping[str, str]) -> None:
         self.settings = settings
-        self.via = f"1.1 stallproxy-{secrets.token_hex(6)}"
+        self.via = VIA_PREFIX + secrets.token_hex(6)
         self.targets = targets_of(settings)
         self.upstream = Upstream(settings, environ)

@@ -1,8 +1,11 @@
 """Where an attempt can go, and the request as that place gets it. No I/O."""
 
+import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Final
+from urllib.parse import quote, unquote_plus
 
+from multidict import CIMultiDict
 from yarl import URL
 
 from stallproxy.dialects.payload import encode
@@ -12,29 +15,83 @@ from stallproxy.proxy.incoming import Incoming
 from stallproxy.settings import Settings
 from stallproxy.watch.health import Health
 
+# An allow-list, because a gateway's secret can stand in a header of any name.
+_FOR_ANY_ORIGIN: Final = frozenset(
+    {"content-type", "content-encoding", "accept", "accept-encoding", "user-agent"}
+    | {"anthropic-version", "anthropic-beta", "openai-beta", "api-version"}
+)
+_KEY_HEADERS: Final = ("x-api-key", "x-goog-api-key")
+_KEY_PARAMETERS: Final = re.compile(r"(api|subscription)?[-_]?key|(access_)?token", re.IGNORECASE)
+_MODEL_IN_PATH: Final = re.compile(r"(?<=/models/)[^/]+(?=(:|%3A)\w+$)", re.IGNORECASE)
+
 
 @dataclass(slots=True)
 class Target:
     url: URL
-    name: str
-    """The URL as it may be shown."""
+    foreign: bool = False
+    """Not the origin that the client's keys are for."""
+    api_key: str | None = field(default=None, repr=False)
+    model: str | None = None
     health: Health = field(default_factory=Health)
+    name: str = field(init=False)
+    """The URL as it may be shown."""
+
+    def __post_init__(self) -> None:
+        self.name = forwarding.public(self.url)
 
     def outgoing(
         self, incoming: Incoming, via: str, *, pooled: bool, document: dict[str, Any] | None
     ) -> Outgoing:
         """`document` takes the place of the client's body."""
-        http, body = incoming.http, incoming.body
-        headers = forwarding.upstream_headers(http.headers, self.url)
+        headers, body = self._headers(incoming), incoming.body
         headers.add("Via", via)
         if incoming.request.wants_stream:
             headers["Accept-Encoding"] = "identity"
-        url = forwarding.join(self.url, http.rel_url.raw_path, http.rel_url.raw_query_string)
+        if self.model and "model" in (asked := document or incoming.document() or {}):
+            document = asked | {"model": self.model}
         if document is not None:
             body = encode(document)
             headers.popall("Content-Encoding", None)
-        return Outgoing(http.method, url, headers, body, pooled)
+        return Outgoing(incoming.http.method, self._url(incoming), headers, body, pooled)
+
+    def _headers(self, incoming: Incoming) -> CIMultiDict[str]:
+        given = incoming.http.headers
+        if not self.foreign and not self.api_key:
+            return forwarding.upstream_headers(given, self.url)
+        kept = CIMultiDict(item for item in given.items() if self._may_have(*item))
+        headers = forwarding.upstream_headers(kept, self.url)
+        if self.api_key:
+            # On a path of no dialect, such as a token count, the client shows where a key goes.
+            shown = next((name for name in _KEY_HEADERS if name in given), None)
+            name = incoming.dialect.key_header if incoming.dialect.paths else shown
+            headers[name or "Authorization"] = self.api_key if name else f"Bearer {self.api_key}"
+        return headers
+
+    def _may_have(self, name: str, value: str) -> bool:
+        name = name.lower()
+        if not self.foreign:
+            return name not in ("authorization", "api-key", *_KEY_HEADERS)
+        # Two proxies that are each other's fallback must still find the loop.
+        return name in _FOR_ANY_ORIGIN or (name == "via" and forwarding.VIA_PREFIX in value)
+
+    def _url(self, incoming: Incoming) -> URL:
+        path, query = incoming.http.rel_url.raw_path, incoming.http.rel_url.raw_query_string
+        if self.model:
+            path = _MODEL_IN_PATH.sub(quote(self.model.removeprefix("models/"), safe=""), path)
+        if self.foreign or self.api_key:
+            query = "&".join(pair for pair in query.split("&") if not _is_key(pair))
+        return forwarding.join(self.url, path, query)
+
+
+def _is_key(pair: str) -> bool:
+    return _KEY_PARAMETERS.fullmatch(unquote_plus(pair.partition("=")[0])) is not None
 
 
 def targets_of(settings: Settings) -> list[Target]:
-    return [Target(settings.upstream, forwarding.public(settings.upstream))]
+    def origin(url: URL) -> tuple[object, ...]:
+        return url.scheme, url.host, url.port
+
+    targets = [Target(settings.upstream)]
+    for url, api_key, model in settings.fallbacks or ():
+        targets.append(Target(url, origin(url) != origin(settings.upstream), api_key, model))
+    return targets

@@ -98,7 +98,8 @@ class Upstream:
 
     def __init__(self, settings: Settings, environ: Mapping[str, str]) -> None:
         self._proxies = _proxies(environ)
-        self.proxy_for(settings.upstream)
+        for url in (settings.upstream, *(each.url for each in settings.fallbacks or ())):
+            self.proxy_for(url)  # a bad proxy address is to stop start-up, not a request
         trust: ssl.SSLContext | bool = True
         if settings.ca_bundle:
             trust = ssl.create_default_context()

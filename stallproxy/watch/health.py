@@ -7,6 +7,8 @@ a burst of requests would look like an outage, since faults are quick and answer
 from typing import Final
 
 BARRED_AFTER: Final = 20
+LAST_AFTER: Final = 3
+LAST_FOR: Final = 30.0
 
 
 class Health:
@@ -15,17 +17,21 @@ class Health:
         self._runs = [0]
         """The failures that began before the first live attempt, between each two, and after."""
         self._streak = 0
+        self._failed_at = 0.0
 
     @property
     def barred(self) -> bool:
         """Retries would only multiply an outage."""
         return self._streak >= BARRED_AFTER
 
+    def goes_last(self, now: float) -> bool:
+        return self._streak >= LAST_AFTER and now < self._failed_at + LAST_FOR
+
     def begin(self, attempt: object) -> None:
         self._live.append(attempt)
         self._runs.append(0)
 
-    def end(self, attempt: object, *, good: bool | None) -> None:
+    def end(self, attempt: object, now: float, *, good: bool | None) -> None:
         """`good` is None where the ending says nothing about the upstream."""
         at = self._live.index(attempt)
         del self._live[at]
@@ -35,3 +41,4 @@ class Health:
         elif good is not None:
             self._runs[at] += 1
             self._streak = max(self._streak, self._runs[at])
+            self._failed_at = now

@@ -113,7 +113,7 @@ def test_which_errors_in_a_stream_pass(error, transient):
 def ended(health, *results):
     for good in results:
         health.begin(attempt := object())
-        health.end(attempt, good=good)
+        health.end(attempt, 100, good=good)
     return health
 
 
@@ -131,8 +131,26 @@ def test_quick_faults_in_a_burst_are_no_outage_while_the_others_are_live(the_res
     for number in range(100):
         health.begin(number)
     for number in range(0, 100, 2):
-        health.end(number, good=False)
+        health.end(number, 0, good=False)
     assert not health.barred
     for number in range(1, 100, 2):
-        health.end(number, good=not the_rest_fail)
+        health.end(number, 0, good=not the_rest_fail)
     assert health.barred is the_rest_fail
+
+
+def test_upstreams_take_turns_and_each_gets_two_slow_starts():
+    *plans, last = steps(STALLED, upstreams=[0, 1], attempts=8)
+    assert [(plan.upstream, plan.stretch) for plan in plans] == [(1, 1), (0, 2), (1, 2)]
+    assert last is Last.FAIL
+
+
+def test_with_fallbacks_a_429_or_5xx_moves_on_past_whoever_cannot_take_it():
+    assert steps(http(408), upstreams=[0, 1]) == [Last.FINISH]
+    plans = steps(http(429, retry_after="600"), http(503), upstreams=[0, 1, 2], barred=[1])
+    assert plans == [Plan(2, 1), Plan(2, 2), Plan(2, 4), Last.FINISH]
+
+
+def test_three_failures_put_an_upstream_last_for_thirty_seconds():
+    health = ended(Health(), False, False)
+    assert not health.goes_last(100)
+    assert ended(health, False).goes_last(129.9) and not health.goes_last(130)
