@@ -152,6 +152,8 @@ class Settings(BaseSettings):
     fallbacks: Fallbacks | None = _setting(
         None, "Upstreams for retries: a JSON list of url, api_key and model", repr=False
     )
+    notices: bool = _setting("false", "Show each retry in a chat stream's reasoning")
+    mirror_reasoning: bool = _setting("false", "Copy chat's reasoning into reasoning_content")
     max_request_size: Size = _setting("128MiB", "The largest request body")
     max_frame_size: Size = _setting("64MiB", "The largest single frame of a stream")
     max_hold_size: Size = _setting("32MiB", "The most that is held back of one stream")
@@ -198,4 +200,6 @@ class Settings(BaseSettings):
 
 def reason(error: ErrorDetails) -> str:
     """Why a value was refused, without pydantic's preamble."""
+    if error["type"] == "bool_parsing":
+        return "write true or false"
     return error["msg"].removeprefix("Value error, ").replace("Input should be", "it must be")

@@ -35,7 +35,11 @@ def add_flags(parser: argparse.ArgumentParser, names: Iterable[str] = ()) -> Non
     for name in names or Settings.model_fields:
         info = Settings.model_fields[name]
         default = f" (default: {info.default})" if isinstance(info.default, str) else ""
-        group.add_argument(flag(name), metavar="VALUE", help=f"{info.description}{default}")
+        option = group.add_argument(
+            flag(name), metavar="VALUE", help=f"{info.description}{default}"
+        )
+        if info.annotation is bool:
+            option.nargs, option.const, option.metavar = "?", "true", "BOOL"
 
 
 @dataclass

@@ -1,9 +1,12 @@
 """The pump: frames from one attempt after another, on their way to the client."""
 
+from time import time
+
 from stallproxy.dialects.base import Frame, Kind
 from stallproxy.proxy.attempt import Attempt
 from stallproxy.proxy.downstream import Downstream
 from stallproxy.proxy.incoming import Incoming
+from stallproxy.watch.chunks import mirrored, notice
 from stallproxy.watch.decide import Seam, find_seam
 from stallproxy.watch.endings import Ending
 from stallproxy.watch.hold import Hold, Keep
@@ -39,6 +42,8 @@ class Delivery:
         while attempt.watch and not self._hold.has_error and (frames := await attempt.frames()):
             if self._splice:
                 frames = self._splice.rewrite(frames)
+            if self._incoming.settings.mirror_reasoning:
+                frames = [mirrored(frame) for frame in frames]
             self._send(self._hold.admit(frames))
             await self.downstream.flushed()
         ending = attempt.standing()
@@ -56,16 +61,31 @@ class Delivery:
         await self.pump(attempt)
         self.downstream.end(attempt.watch.sentinel)
 
-    def drop(self) -> None:
-        """Forget what is held, to make way for another attempt."""
+    def make_way(self, ending: Ending) -> None:
+        """Drop what is held, and get ready to join another attempt on."""
         self._hold = self._new_hold()
+        noticed = self._notify(ending)
         if self.seam not in (None, Seam.UNSEEN):
             resumed = self.continuation
             self._splice = Splice(
                 self.downstream.seen.identity,
-                after_reasoning=self.has_content,
+                after_reasoning=self.has_content or noticed,
                 overlap=Overlap(resumed.prefill, resumed.whitespace) if resumed else None,
             )
+
+    def _notify(self, ending: Ending) -> bool:
+        downstream, request, settings = (
+            self.downstream,
+            self._incoming.request,
+            self._incoming.settings,
+        )
+        can_splice = self.seam and downstream.seen.dialect.splices and request.choices == 1
+        if not (settings.notices and can_splice):
+            return False
+        words = f"{ending.fault}, attempt {downstream.attempts + 1} of {settings.attempts}"
+        made_up = {"id": f"chatcmpl-{downstream.request_id}", "created": int(time())}
+        self._send([notice(words, downstream.seen, made_up | {"model": request.model or ""})])
+        return True
 
     def _new_hold(self) -> Hold:
         return Hold(self._keep, max_size=self._incoming.settings.max_hold_size)

@@ -25,7 +25,7 @@ class Downstream:
         self.ended = False
         self.failed = False
         self._settings = settings
-        self._request_id = request_id
+        self.request_id = request_id
         self._has_body = http.method != "HEAD"
         self._stream_head: Head | None = None
         self._quiet_since = monotonic()
@@ -136,7 +136,7 @@ class Downstream:
             self.end(dialect.error_frames(failure, self.seen))
 
     def _start(self, head: Head) -> None:
-        head.headers["X-Stallproxy-Request-Id"] = self._request_id
+        head.headers["X-Stallproxy-Request-Id"] = self.request_id
         head.headers["X-Stallproxy-Attempts"] = str(self.attempts)
         self.reply.start(head)
         self._quiet_since = monotonic()

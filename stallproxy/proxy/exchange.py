@@ -70,7 +70,7 @@ class Exchange:
             step = decide(ending, series.situation())
             if isinstance(step, Plan):
                 series.discard(attempt)
-                delivery.drop()
+                delivery.make_way(ending)
                 self.recording.log_retry(self._shared.targets[step.upstream].name, step.wait)
                 await asyncio.wait([self._interruption], timeout=step.wait)
         incoming.let_body_go()

@@ -1,11 +1,15 @@
 """Chat chunks opened up whole, for the few features that rewrite them."""
 
-from typing import Any
+from typing import Any, Final
 
-from stallproxy.dialects.base import Frame, Kind, Stage
+from msgspec.structs import replace
+
+from stallproxy.dialects.base import Frame, Kind, Seen, Stage
 from stallproxy.dialects.chat import Chat
-from stallproxy.dialects.payload import as_list, decode_object, dig, sse
+from stallproxy.dialects.payload import as_list, as_text, decode_object, dig, sse
 from stallproxy.watch.framing import SSEFramer
+
+PARAGRAPH: Final = "\n\n"
 
 
 def chunk_of(raw: bytes) -> dict[str, Any] | None:
@@ -21,3 +25,25 @@ def own_frame(identity: dict[str, Any], delta: dict[str, Any], kind: Kind) -> Fr
     choice = {"index": 0, "delta": delta, "finish_reason": None}
     chunk = identity | {"object": "chat.completion.chunk", "choices": [choice]}
     return Frame(sse(chunk), kind, Stage.OPEN, Chat, identity)
+
+
+def notice(words: str, seen: Seen, made_up: dict[str, Any]) -> Frame:
+    """A line of ours among the reasoning. It is no content, so it takes no seam away."""
+    first = seen.most is Kind.KEEPALIVE
+    text = f"{'' if first else PARAGRAPH}[stallproxy: {words}]"
+    delta = ({"role": "assistant"} if first else {}) | {
+        "reasoning": text,
+        "reasoning_content": text,
+    }
+    return own_frame(seen.identity or made_up, delta, Kind.STRUCTURE)
+
+
+def mirrored(frame: Frame) -> Frame:
+    """With `reasoning` copied into `reasoning_content`, where that is missing."""
+    if not frame.dialect.splices or b'"reasoning"' not in frame.raw:
+        return frame
+    chunk, changed = chunk_of(frame.raw), False
+    for delta in deltas_of(chunk):
+        if as_text(delta.get("reasoning")) and not delta.get("reasoning_content"):
+            delta["reasoning_content"], changed = delta["reasoning"], True
+    return replace(frame, raw=sse(chunk)) if changed else frame

@@ -7,10 +7,9 @@ from msgspec.structs import replace
 
 from stallproxy.dialects.base import Frame, Kind, Stage
 from stallproxy.dialects.payload import as_list, as_text, dig, sse
-from stallproxy.watch.chunks import chunk_of, deltas_of, own_frame
+from stallproxy.watch.chunks import PARAGRAPH, chunk_of, deltas_of, own_frame
 from stallproxy.watch.resume import Overlap
 
-PARAGRAPH: Final = "\n\n"
 _REASONING_KEYS: Final = ("reasoning", "reasoning_content", "reasoning_text")
 
 

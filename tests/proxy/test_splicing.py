@@ -7,6 +7,7 @@ import pytest
 from stallproxy.mock.server import Then, head
 from tests.chat import (
     DONE,
+    PATH,
     REQUEST,
     ROLE,
     STOP,
@@ -122,3 +123,32 @@ async def test_a_request_that_cannot_be_continued_gets_its_error(rig):
     proxy = await rig(BEGUN, HEALTHY, attempts=2, resume="assistant")
     answer = await proxy.ask(body=REQUEST | {"response_format": {"type": "json_object"}})
     assert (answer.fault, len(proxy.visits)) == ("truncated", 1)
+
+
+async def test_notices_stand_apart_in_the_reasoning_under_one_id_and_role(rig):
+    good = [head(), AGAIN, think("Second", **SECOND), say("Hi"), STOP, DONE]
+    answer = await (await rig([head(), DONE], THINKING, good, attempts=3, notices=True)).ask()
+    assert answer.deltas("reasoning").split("\n\n") == [
+        "[stallproxy: empty, attempt 2 of 3]",
+        "First",
+        "[stallproxy: truncated, attempt 3 of 3]",
+        "Second",
+    ]
+    assert (answer.deltas("role"), len({event["id"] for event in answer.events})) == (
+        "assistant",
+        1,
+    )
+
+
+async def test_a_notice_is_no_content_and_goes_only_where_it_can_be_spliced(rig):
+    proxy = await rig([head(), ROLE, STOP, spent(0), DONE], attempts=2, notices=True)
+    assert (await proxy.ask()).fault == "empty"
+    for path, asked in ((PATH, {"n": 2}), ("/v1/completions", {})):
+        proxy = await rig([head(), DONE], attempts=2, notices=True)
+        assert (await proxy.ask(path, REQUEST | asked)).status == 502
+
+
+async def test_mirroring_changes_only_the_chunks_that_lack_the_copy(rig):
+    rest = chunk({"reasoning": "b", "reasoning_content": "c"}) + say('"reasoning"') + DONE
+    answer = await (await rig([head(), think("a"), rest], mirror_reasoning=True)).ask()
+    assert answer.body == chunk({"reasoning": "a", "reasoning_content": "a"}) + rest
