@@ -149,6 +149,7 @@ class Settings(BaseSettings):
     resume: Annotated[Literal["off", "assistant", "vllm", "prefix", "partial"], AnyCase] = _setting(
         "off", "How the upstream continues a partial answer: assistant, vllm, prefix or partial"
     )
+    hedge_after: Duration = _setting("off", "With no content by then, race a second attempt")
     fallbacks: Fallbacks | None = _setting(
         None, "Upstreams for retries: a JSON list of url, api_key and model", repr=False
     )

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from time import monotonic, time
-from typing import TypeVar
+from typing import Final, TypeVar
 
 from stallproxy.dialects.base import Frame, error_message
 from stallproxy.dialects.payload import decode_object
@@ -24,6 +24,7 @@ from stallproxy.watch.shape import PEEK_LIMIT, Head, Shape, shape_of
 from stallproxy.watch.stream import Watch
 
 T = TypeVar("T")
+FRAME_OVERHEAD: Final = 128
 
 
 class Attempt:
@@ -52,6 +53,7 @@ class Attempt:
             allowances = limits.for_stream(content=False, patient=False)
         self.clocks = Clocks(allowances, self.began)
         self._peeked = b""
+        self._ahead: list[Frame] = []
         self._inflater: Inflater | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._alarm = Alarm(self._wake)
@@ -105,9 +107,17 @@ class Attempt:
             self.watch = Watch(shape, incoming.request, self._limits, self.clocks)
             self.watch.continues = self._continues
 
+    async def read_ahead(self) -> None:
+        """Read a stream up to its first content, and keep the frames for `frames` to give."""
+        ahead, room = list[Frame](), self._incoming.settings.max_hold_size
+        while self.watch and not self.has_content and not self.standing() and room > 0:
+            ahead += (frames := await self.frames())
+            room -= sum(len(frame.raw) + FRAME_OVERHEAD for frame in frames)
+        self._ahead = ahead
+
     async def frames(self) -> list[Frame]:
         """A stream's next whole frames. Empty once there is an ending."""
-        watch, frames = self.watch, list[Frame]()
+        watch, frames, self._ahead = self.watch, self._ahead, []
         assert watch is not None
         while not frames and not self.ending:
             try:

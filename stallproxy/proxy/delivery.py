@@ -35,6 +35,18 @@ class Delivery:
     def has_content(self) -> bool:
         return self.downstream.seen.most >= Kind.REASONING
 
+    async def open(self, attempt: Attempt) -> None:
+        """Wait until it is clear what kind of reply this is. Heartbeats start at its 200."""
+        if head := await attempt.answer():
+            if head.watchable and not head.media_type and self._incoming.request.wants_stream:
+                self.downstream.expect_stream(head, self._incoming.dialect)
+            await attempt.recognise(head)
+            self.expect(attempt)
+
+    def expect(self, attempt: Attempt) -> None:
+        if attempt.head and attempt.watch:
+            self.downstream.expect_stream(attempt.head, type(attempt.watch.reader))
+
     async def pump(self, attempt: Attempt) -> Ending:
         """Relay a stream as far as it may go before a decision, and give what to decide on."""
         if attempt.watch and self._keep is Keep.NOTHING:

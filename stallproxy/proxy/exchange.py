@@ -14,11 +14,13 @@ from stallproxy.proxy.attempt import Attempt
 from stallproxy.proxy.delivery import Delivery
 from stallproxy.proxy.downstream import Downstream
 from stallproxy.proxy.incoming import Incoming, RejectedError, receive
+from stallproxy.proxy.race import race
 from stallproxy.proxy.raw import relay_raw
 from stallproxy.proxy.recording import Recording
 from stallproxy.proxy.series import Series
 from stallproxy.proxy.shared import Shared
 from stallproxy.trail.record import Record
+from stallproxy.units import OFF
 from stallproxy.watch.decide import Last, Plan, decide
 from stallproxy.watch.endings import Ending, explain, not_a_stream
 
@@ -29,7 +31,7 @@ class Exchange:
         self.recording = Recording(secrets.token_hex(8), http.path, time(), monotonic())
         self.downstream = Downstream(http, shared.settings, self.recording.request_id)
         self._series: Series | None = None
-        self._interruption: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+        self._interruption: Ending | None = None
 
     async def run(self) -> None:
         try:
@@ -48,8 +50,7 @@ class Exchange:
             await self.downstream.flushed()
 
     def interrupt(self, ending: Ending) -> None:
-        if not self._interruption.done():
-            self._interruption.set_result(ending)
+        self._interruption = ending
         if self._series:
             self._series.interrupt(ending)
 
@@ -57,22 +58,28 @@ class Exchange:
         return self.recording.record(self.downstream)
 
     async def _forward(self, incoming: Incoming) -> None:
-        """The loop over attempts."""
         delivery = Delivery(incoming, self.downstream)
         series = self._series = Series(self._shared, incoming, delivery, self.recording)
+        if self._interruption:
+            series.interrupt(self._interruption)
         if incoming.request.wants_stream and incoming.dialect is not Plain:
             self.downstream.await_stream(incoming.dialect)
+
         step: Plan | Last = series.first_plan
         while isinstance(step, Plan):
-            attempt = self._begin(series, step)
-            await self._open(attempt, incoming)
+            attempt = series.begin(step)
+            if delivery.seam and incoming.settings.hedge_after != OFF:
+                attempt = await race(attempt, series, delivery, incoming.settings.hedge_after)
+                self.recording.last = attempt
+            else:
+                await delivery.open(attempt)
             ending = await delivery.pump(attempt)
             step = decide(ending, series.situation())
             if isinstance(step, Plan):
                 series.discard(attempt)
                 delivery.make_way(ending)
-                self.recording.log_retry(self._shared.targets[step.upstream].name, step.wait)
-                await asyncio.wait([self._interruption], timeout=step.wait)
+                await series.back_off(step)
+
         incoming.let_body_go()
         if step is Last.FAIL:
             await self._fail(attempt, ending)
@@ -82,21 +89,6 @@ class Exchange:
             await self._too_late(attempt, ending)
         else:
             await relay_raw(attempt, self.downstream)
-
-    def _begin(self, series: Series, plan: Plan) -> Attempt:
-        attempt = series.begin(plan)
-        if self._interruption.done():
-            attempt.end(self._interruption.result())
-        return attempt
-
-    async def _open(self, attempt: Attempt, incoming: Incoming) -> None:
-        """Wait until it is clear what kind of reply this is."""
-        if head := await attempt.answer():
-            if head.watchable and not head.media_type and incoming.request.wants_stream:
-                self.downstream.expect_stream(head, incoming.dialect)
-            await attempt.recognise(head)
-            if attempt.watch:
-                self.downstream.expect_stream(head, type(attempt.watch.reader))
 
     async def _too_late(self, attempt: Attempt, ending: Ending) -> None:
         """The client has had a 200 for a stream, and this reply is none."""

@@ -40,9 +40,9 @@ class Recording:
                 upstream=self.attempts[attempt],
             )
 
-    def log_retry(self, upstream: str, wait: float) -> None:
+    def log_plan(self, event: str, upstream: str, wait: float) -> None:
         facts = {"attempt": len(self.attempts) + 1, "upstream": upstream, "wait_ms": _ms(wait)}
-        log.info("retry", request_id=self.request_id, **facts)
+        log.info(event, request_id=self.request_id, **facts)
 
     def record(self, downstream: Downstream) -> Record:
         tries = tuple(map(self._try, self.attempts))

@@ -1,5 +1,6 @@
 """The attempts of one request: beginning each, and keeping the books on it."""
 
+import asyncio
 import random
 from dataclasses import replace
 from time import monotonic
@@ -10,7 +11,7 @@ from stallproxy.proxy.incoming import Incoming
 from stallproxy.proxy.recording import Recording
 from stallproxy.proxy.shared import Shared
 from stallproxy.units import OFF
-from stallproxy.watch.decide import Past, Plan, Situation
+from stallproxy.watch.decide import Past, Plan, Situation, plan_hedge
 from stallproxy.watch.endings import ABANDONED, Ending, is_transient
 
 
@@ -25,6 +26,8 @@ class Series:
             self._turns.sort(key=lambda turn: shared.targets[turn].health.goes_last(monotonic()))
         self._upstream_of: dict[Attempt, int] = {}
         self._unsettled: list[Attempt] = []
+        self._interruption: Ending | None = None
+        self._pause: asyncio.Future[None] | None = None
 
     @property
     def first_plan(self) -> Plan:
@@ -46,7 +49,14 @@ class Series:
         self._recording.attempts[attempt] = target.name
         self._recording.last = attempt
         self._delivery.downstream.attempts += 1
+        if self._interruption:
+            attempt.end(self._interruption)
         return attempt
+
+    def hedge(self) -> Attempt | None:
+        if plan := plan_hedge(self.situation()):
+            self._announce("hedge", plan)
+        return self.begin(plan) if plan else None
 
     def situation(self) -> Situation:
         settings, targets = self._incoming.settings, self._shared.targets
@@ -71,7 +81,17 @@ class Series:
         attempt.overrule(attempt.standing() or ABANDONED)
         self._settle(attempt)
 
+    async def back_off(self, plan: Plan) -> None:
+        self._announce("retry", plan)
+        if not self._interruption:
+            self._pause = asyncio.get_running_loop().create_future()
+            await asyncio.wait([self._pause], timeout=plan.wait)
+
     def interrupt(self, ending: Ending) -> None:
+        """End the live attempts with this, and any that is yet to begin."""
+        self._interruption = ending
+        if self._pause:
+            self._pause.cancel()
         for attempt in self._unsettled:
             attempt.end(ending)
 
@@ -79,6 +99,9 @@ class Series:
         self.interrupt(ABANDONED)
         while self._unsettled:
             self._settle(self._unsettled[0])
+
+    def _announce(self, event: str, plan: Plan) -> None:
+        self._recording.log_plan(event, self._shared.targets[plan.upstream].name, plan.wait)
 
     def _settle(self, attempt: Attempt) -> None:
         self._unsettled.remove(attempt)

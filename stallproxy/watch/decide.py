@@ -92,6 +92,12 @@ def decide(ending: Ending, situation: Situation) -> Plan | Last:
     return Last.FINISH if ending.relayable else Last.FAIL
 
 
+def plan_hedge(situation: Situation) -> Plan | None:
+    """A second attempt beside a live one, where a retry would be allowed right now."""
+    plan = _next_turn(situation) if situation.seam else None
+    return plan if plan and not plan.wait else None
+
+
 def _worth_retrying(ending: Ending, situation: Situation) -> bool:
     if not ending.transient or (ending.sent and situation.seam is None):
         return False

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from multidict import CIMultiDict
 
-from stallproxy.watch.decide import Last, Past, Plan, Seam, Situation, decide
+from stallproxy.watch.decide import Last, Past, Plan, Seam, Situation, decide, plan_hedge
 from stallproxy.watch.endings import SHUTDOWN, WHOLE, Ending, Fault, not_a_stream, unreachable
 from stallproxy.watch.health import Health
 from stallproxy.watch.refusals import carried_error, http_error
@@ -154,3 +154,12 @@ def test_three_failures_put_an_upstream_last_for_thirty_seconds():
     health = ended(Health(), False, False)
     assert not health.goes_last(100)
     assert ended(health, False).goes_last(129.9) and not health.goes_last(130)
+
+
+def test_a_hedge_counts_its_live_sibling_as_a_slow_start_to_come():
+    live, slow = Past(0, None, False, 0), Past(0, STALLED, False, 0)
+    assert plan_hedge(situation([live], upstreams=[0, 1])) == Plan(1)
+    assert plan_hedge(situation([live])) == Plan(0, stretch=2)
+    assert plan_hedge(situation([slow, live])) is None
+    assert plan_hedge(situation([live], attempts=1)) is None
+    assert plan_hedge(situation([live], seam=None)) is None
