@@ -1,6 +1,7 @@
 """In front of a real llama.cpp server. Opt in with LLAMA_SERVER and LLAMA_MODEL."""
 
 import asyncio
+import json
 import os
 import signal
 import subprocess
@@ -140,3 +141,20 @@ async def test_sigkill_is_a_truncation(rig, llama):
             pieces.append(piece)
             if len(pieces) == 5:
                 server.kill()
+
+
+async def test_a_frozen_server_is_resumed_on_its_fallback(rig, llama):
+    first, second = await llama(), await llama()
+    undisturbed = [piece async for piece in chat(first.url, 48)]
+    fallbacks = json.dumps([{"url": str(second.url)}])
+    for point in range(2, 42, 4):
+        # A new proxy each time, or the first server would go last after three freezes.
+        settings = {"attempts": 2, "resume": "assistant", "gap_timeout": f"{GAP}s"}
+        proxy, pieces = await rig(upstream=first.url, fallbacks=fallbacks, **settings), []
+        async for piece in chat(proxy.url, 48):
+            pieces.append(piece)
+            if len(pieces) == point:
+                first.send_signal(signal.SIGSTOP)
+        first.send_signal(signal.SIGCONT)
+        assert "".join(pieces) == "".join(undisturbed), point
+        assert (await proxy.record()).outcome == "recovered"

@@ -4,7 +4,7 @@ import argparse
 import asyncio
 
 from stallproxy.cli import loop
-from stallproxy.mock.faults import FAULTS, script_for
+from stallproxy.mock.faults import FAULTS, ONCE, Faults
 from stallproxy.mock.samples import PATHS
 from stallproxy.mock.server import Mock
 
@@ -13,8 +13,12 @@ def _table(title: str, rows: dict[str, str]) -> str:
     return "\n".join([title, *(f"  {name:22}{value}" for name, value in rows.items())])
 
 
+_SUFFIX = {f"NAME{ONCE}": "that fault, then a whole answer, in turn"}
 _LISTING = "\n\n".join(
-    [_table("Dialects:", PATHS), _table("Models (in the body, or as ?model=NAME):", FAULTS)]
+    [
+        _table("Dialects:", PATHS),
+        _table("Models (in the body, or as ?model=NAME):", FAULTS | _SUFFIX),
+    ]
 )
 
 
@@ -36,7 +40,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 async def _serve(host: str, port: int) -> None:
-    mock, stopping = Mock(script_for), asyncio.Event()
+    mock, stopping = Mock(Faults()), asyncio.Event()
     loop.on_stop_signal(stopping.set)
     url = await mock.start(host, port)
     print(f"A mock upstream is at {url}/v1\n\n{_LISTING}", flush=True)

@@ -10,6 +10,7 @@ from stallproxy.mock.samples import PATHS, SAMPLES, WORDS, Sample
 from stallproxy.mock.server import Step, Then, Visit, head
 
 PACE: Final = 0.03
+ONCE: Final = "-once"
 FAULTS: Final = {
     "healthy": "a whole answer",
     "slow": "a whole answer, with a pause of 2 s in the middle",
@@ -29,23 +30,34 @@ FAULTS: Final = {
 _NAMES: Final = {path: name for name, path in PATHS.items()}
 
 
-def script_for(visit: Visit) -> Iterable[Step]:
-    if visit.http.path.endswith("/models"):
-        models = [{"id": name, "object": "model"} for name in FAULTS]
-        return _json(200, {"object": "list", "data": models})
-    http = visit.http
-    dialect, request = read_request(
-        method=http.method, path=http.path, query=http.query_string, accept="", data=visit.body
-    )
-    name = dialect.name if dialect.paths else _NAMES.get(http.path)
-    if name is None:
-        return _error(404, f"the mock serves {', '.join(PATHS.values())}")
-    fault = http.query.get("model") or request.model or "healthy"
-    if fault not in FAULTS:
-        return _error(404, f"the model name picks the fault: one of {', '.join(FAULTS)}")
-    if dialect.paths and not request.wants_stream:
-        return _error(400, 'the mock only streams: send "stream": true, or alt=sse for Gemini')
-    return script(fault, SAMPLES[name](WORDS))
+class Faults:
+    """Gives each visit the script that its path and model name ask for."""
+
+    def __init__(self) -> None:
+        self._due_to_pass: set[tuple[str, str | None]] = set()
+
+    def __call__(self, visit: Visit) -> Iterable[Step]:
+        http = visit.http
+        if http.path.endswith("/models"):
+            models = [{"id": name, "object": "model"} for name in FAULTS]
+            return _json(200, {"object": "list", "data": models})
+        dialect, request = read_request(
+            method=http.method, path=http.path, query=http.query_string, accept="", data=visit.body
+        )
+        name = dialect.name if dialect.paths else _NAMES.get(http.path)
+        if name is None:
+            return _error(404, f"the mock serves {', '.join(PATHS.values())}")
+        model = http.query.get("model") or request.model or "healthy"
+        fault = model.removesuffix(ONCE)
+        if fault not in FAULTS:
+            return _error(404, f"the model name picks the fault: one of {', '.join(FAULTS)}")
+        if dialect.paths and not request.wants_stream:
+            return _error(400, 'the mock only streams: send "stream": true, or alt=sse for Gemini')
+        if model != fault:
+            turn = (fault, http.headers.get("Via"))  # each proxy in front has its own turns
+            self._due_to_pass ^= {turn}
+            fault = fault if turn in self._due_to_pass else "healthy"
+        return script(fault, SAMPLES[name](WORDS))
 
 
 def script(fault: str, sample: Sample, pace: float = PACE) -> Iterable[Step]:

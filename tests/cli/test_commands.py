@@ -68,6 +68,7 @@ def test_the_demo(run):
     rows = {line.split()[0]: line for line in text.splitlines() if line.strip()}
     assert status == 0
     assert rows["healthy"].count("whole answer") == 2
+    assert all("recovered" in rows[f"{name}-once"] for name in ("empty", "no-headers", "stall"))
     assert "hangs" in rows["stall"] and "stalled" in rows["stall"]
     assert "half an answer" in rows["truncate"] and "truncated" in rows["truncate"]
 

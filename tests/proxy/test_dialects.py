@@ -1,6 +1,6 @@
 import pytest
 
-from stallproxy.mock.faults import FAULTS, script, script_for
+from stallproxy.mock.faults import FAULTS, Faults, script
 from stallproxy.mock.samples import PATHS, SAMPLES, WORDS
 from stallproxy.mock.server import Then, head
 from tests.chat import REQUEST
@@ -75,7 +75,7 @@ async def test_an_http_error_has_the_dialects_body(rig, name, start):
 
 @pytest.mark.parametrize("name", SAMPLES)
 async def test_the_mock_serves_the_dialect_and_the_model_picks_the_fault(rig, name):
-    client, sample = Client((await rig.serve(script_for)).url), SAMPLES[name](WORDS)
+    client, sample = Client((await rig.serve(Faults())).url), SAMPLES[name](WORDS)
     path = PATHS[name].replace("MODEL", "truncate")
     answer = await client.ask(path, REQUEST | {"model": "truncate"})
     assert answer.body == b"".join(sample.opening + sample.content[: len(WORDS) // 2])

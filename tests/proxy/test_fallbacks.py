@@ -3,7 +3,7 @@ import json
 import pytest
 
 from stallproxy.cli import main
-from stallproxy.mock.faults import script_for
+from stallproxy.mock.faults import Faults
 from stallproxy.mock.samples import PATHS
 from stallproxy.mock.server import head
 from tests.chat import PATH, REQUEST, WHOLE
@@ -31,7 +31,7 @@ def listing(*entries):
 async def test_another_origin_gets_its_own_key_and_model_and_nothing_private(
     rig, dialect, header, value
 ):
-    other = await rig.serve(script_for)
+    other = await rig.serve(Faults())
     fallbacks = listing({"url": other.url, "api_key": "stored", "model": "healthy"})
     proxy = await rig(BUSY, attempts=2, fallbacks=fallbacks)
     path = (

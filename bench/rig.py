@@ -1,0 +1,91 @@
+"""Proxies as processes, with a cleaned environment."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+
+from yarl import URL
+
+STALLPROXY = [sys.executable, "-m", "stallproxy"]
+
+
+@dataclass(frozen=True)
+class Running:
+    process: subprocess.Popen[bytes]
+    url: URL
+    folder: Path
+    """Its home and working folder. `log` there has its output."""
+    began: float
+
+    @property
+    def sockets(self) -> int:
+        links = []
+        for entry in Path(f"/proc/{self.process.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                links.append(str(entry.readlink()))
+        return sum(link.startswith("socket:") for link in links)
+
+    @property
+    def memory_kib(self) -> int:
+        pages = int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGE_SIZE") // 1024
+
+    @property
+    def cpu_seconds(self) -> float:
+        threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
+        return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        port: int = sock.getsockname()[1]
+        return port
+
+
+@asynccontextmanager
+async def launched(
+    argv: Sequence[str], port: int, files: Mapping[str, str] | None = None
+) -> AsyncIterator[Running]:
+    """A server in a folder of its own, once it listens."""
+    with tempfile.TemporaryDirectory() as name, Path(name, "log").open("wb") as log:
+        for file, text in (files or {}).items():
+            Path(name, file).write_text(text)
+        environ, began = {"PATH": os.environ["PATH"], "HOME": name}, monotonic()
+        process = subprocess.Popen(argv, env=environ, cwd=name, stdout=log, stderr=log)
+        try:
+            while not _listens(port):
+                if process.poll() is not None or monotonic() > began + 120:
+                    raise SystemExit(f"{argv} did not start:\n{Path(log.name).read_text()}")
+                await asyncio.sleep(0.005)
+            yield Running(process, URL(f"http://127.0.0.1:{port}"), Path(name), began)
+        finally:
+            process.send_signal(signal.SIGKILL)
+            process.wait()
+
+
+def stallproxy(
+    upstream: URL, *, prefix: Sequence[str] = (), **settings: object
+) -> AbstractAsyncContextManager[Running]:
+    port = free_port()
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    return launched(
+        [*prefix, *STALLPROXY, f"--upstream={upstream}", f"--port={port}", *flags], port
+    )
+
+
+def percentile(values: Sequence[float], share: float) -> float:
+    return sorted(values)[min(int(len(values) * share), len(values) - 1)]
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as sock:
+        return sock.connect_ex(("127.0.0.1", port)) == 0
