@@ -7,7 +7,9 @@ RUN python3 -m venv /opt/stallproxy && /opt/stallproxy/bin/pip install --no-cach
 
 FROM ${BASE}
 COPY --from=build /opt/stallproxy /opt/stallproxy
-ENV PATH=/opt/stallproxy/bin:$PATH STALLPROXY_HOST=0.0.0.0
+# A new volume at /data takes this owner.
+RUN install -d -o 10001 -g 10001 /data
+ENV PATH=/opt/stallproxy/bin:$PATH STALLPROXY_HOST=0.0.0.0 STALLPROXY_TRAIL=off container=oci
 # By number, so that Kubernetes can verify runAsNonRoot.
 USER 10001:10001
 EXPOSE 8484

@@ -8,6 +8,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, NamedTuple
 
+import platformdirs
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
@@ -23,6 +24,8 @@ PROFILES: Final[dict[str, dict[str, str]]] = {
     "local": {"first_timeout": "30m", "gap_timeout": "10m", "progress_timeout": "60m"},
     "unattended": {"hold": "all", "attempts": "8", "backoff": "2s"},
 }
+_YES: Final = ("on", "true", "yes", "1")
+_NO: Final = ("off", "false", "no", "none", "0")
 
 
 class SettingsError(Exception):
@@ -103,6 +106,23 @@ def _usable_bundle(path: Path) -> Path:
     return path
 
 
+def _folder(path: Path) -> Path | None:
+    if str(path).lower() in _YES:
+        raise ValueError("give the path of a folder")
+    if str(path).lower() in _NO:
+        return None
+    if (path := path.expanduser()).is_file():
+        raise ValueError("it is a file: give the path of a folder")
+    return path
+
+
+def parse_hosts(text: str) -> tuple[str, ...]:
+    hosts = re.findall(r"[^\s,\[\]\"']+", text.lower())  # a JSON list reads the same
+    if not all(re.fullmatch(r"[a-z0-9_.-]+", host) for host in hosts):
+        raise ValueError("write bare names, with no scheme or port, such as proxy.test,llm.test")
+    return tuple(host.rstrip(".") for host in hosts)
+
+
 def _from_text(parse: Callable[[str], object]) -> PlainValidator:
     return PlainValidator(lambda value: parse(str(value)))
 
@@ -141,6 +161,7 @@ class Settings(BaseSettings):
     on_fault: Annotated[Literal["frame", "abort"], AnyCase] = _setting(
         "frame", "End a faulty stream with an error frame, or abort the connection"
     )
+    observe: bool = _setting("false", "Change nothing, and record what would have been cut")
     attempts: int = _setting("4", "Upstream requests for one client request; 1 never retries", ge=1)
     backoff: Duration = _setting("1s", "The first wait before a retry; it doubles")
     hold: Annotated[HoldMode, AnyCase] = _setting(
@@ -158,9 +179,22 @@ class Settings(BaseSettings):
     max_request_size: Size = _setting("128MiB", "The largest request body")
     max_frame_size: Size = _setting("64MiB", "The largest single frame of a stream")
     max_hold_size: Size = _setting("32MiB", "The most that is held back of one stream")
+    max_buffered: Size = _setting("1GiB", "The memory that request bodies and held frames share")
+    client_timeout: Duration = _setting("1h", "Drop a client that takes or sends no byte this long")
     drain_timeout: Duration = _setting("25s", "How long open streams may finish after SIGTERM")
     ca_bundle: Annotated[Path, AfterValidator(_usable_bundle)] | None = _setting(
         None, "A PEM file of certificates to trust beside the system's"
+    )
+    allowed_hosts: Annotated[tuple[str, ...], _from_text(parse_hosts)] | None = _setting(
+        None, "Other names for this proxy, and pages that may use its keys, with commas between"
+    )
+    token: str | None = _setting(None, "What clients must send as X-Stallproxy-Token", repr=False)
+    trail: str | None = _setting(
+        None, "The SQLite file of records, or off; unset, a file in the user's state folder"
+    )
+    retention: Duration = _setting("30d", "How long the trail keeps a record; off is for ever")
+    capture: Annotated[Path, AfterValidator(_folder)] | None = _setting(
+        None, "A folder for the raw bytes and timing of faulty attempts"
     )
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = _setting(
         "info", "debug, info, warning or error"
@@ -197,6 +231,12 @@ class Settings(BaseSettings):
         if "gap_timeout" in self.model_fields_set:
             return self.gap_timeout
         return OFF if self.first_timeout == OFF else min(self.gap_timeout, self.first_timeout)
+
+    @property
+    def trail_path(self) -> Path | None:
+        if self.trail is None or self.trail.lower() in _YES:
+            return platformdirs.user_state_path("stallproxy", appauthor=False) / "trail.db"
+        return None if self.trail.lower() in _NO else Path(self.trail).expanduser()
 
 
 def reason(error: ErrorDetails) -> str:

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 import pytest
 import structlog
 
+from stallproxy.cli import main
 from tests.rig import Rig
 
 try:
@@ -51,3 +52,18 @@ async def rig():
 
         start.serve = Rig(stack).serve
         yield start
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """run(*argv) gives a command's status and output."""
+
+    def run(*argv):
+        try:
+            status = main(argv)
+        except SystemExit as leaving:
+            status = leaving.code
+        return status, "".join(capsys.readouterr())
+
+    monkeypatch.chdir(tmp_path)
+    return run

@@ -13,6 +13,8 @@ COMMANDS: Final = {
     "serve": "run the proxy (the default)",
     "demo": "show the same faults without and with the proxy; needs no key or network",
     "mock": "run a faulty upstream to try clients against",
+    "run": "run a command behind a proxy of its own",
+    "report": "sum up the trail, and suggest timeouts",
 }
 
 

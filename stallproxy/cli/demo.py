@@ -63,7 +63,7 @@ def main(arguments: argparse.Namespace) -> int:
 async def _compare() -> list[list[Result]]:
     mock = Mock(Faults())
     direct = await mock.start()
-    settings = Settings.model_validate({"upstream": direct, "port": 0, **CLOCKS})
+    settings = Settings.model_validate({"upstream": direct, "port": 0, "trail": "off", **CLOCKS})
     proxy = Proxy(settings, on_record=lambda _: None, environ={})
     bases = (direct, await proxy.start())
 

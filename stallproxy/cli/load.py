@@ -79,6 +79,12 @@ class Given:
             problems = [self._problem(str(each["loc"][0]), reason(each)) for each in error.errors()]
             raise SettingsError("\n".join(problems + self.warnings)) from None
 
+    def only(self, name: str) -> Settings:
+        """For a command that needs this one setting, and no upstream."""
+        values = {"upstream": "http://unused.invalid"}
+        values |= {name: self.values[name]} if name in self.values else {}
+        return Given(values, self.sources).settings()
+
     def _problem(self, name: str, why: str) -> str:
         if name not in self.values:
             return _NO_UPSTREAM

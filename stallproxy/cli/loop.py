@@ -2,16 +2,20 @@
 
 import asyncio
 import signal
-from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+import sys
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
+from typing import Any, Final, TypeVar
 
 from stallproxy.proxy.sockets import raise_file_limit
 
 T = TypeVar("T")
+_M_ARENA_MAX: Final = -8
 
 
-def run(main: Coroutine[Any, Any, T]) -> T:
-    raise_file_limit()
+def run(main: Coroutine[Any, Any, T], *, more_files: bool = True) -> T:
+    if more_files:
+        raise_file_limit()
     try:
         import uvloop
     except ImportError:
@@ -19,10 +23,28 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     return uvloop.run(main)
 
 
-def on_stop_signal(callback: Callable[[], None]) -> None:
+def use_one_heap() -> None:
+    """glibc reserves 64 MiB for each thread's own, which counts against `ulimit -v`."""
+    if sys.platform == "linux":
+        with suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+def on_signals(names: Iterable[str], callback: Callable[[signal.Signals], None]) -> None:
+    """By name, since not every system has every signal."""
     loop = asyncio.get_running_loop()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in filter(None, map(signal.Signals.__members__.get, names)):
+        if number.name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN:
+            continue  # under nohup
         try:
-            loop.add_signal_handler(number, callback)
+            loop.add_signal_handler(number, callback, number)
         except NotImplementedError:  # Windows
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(callback))
+            signal.signal(
+                number, lambda n, _: loop.call_soon_threadsafe(callback, signal.Signals(n))
+            )
+
+
+def on_stop_signal(callback: Callable[[], None]) -> None:
+    on_signals(["SIGINT", "SIGTERM"], lambda _: callback())

@@ -2,11 +2,18 @@
 
 import argparse
 import asyncio
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
 
 from stallproxy.cli import loop
 from stallproxy.mock.faults import FAULTS, ONCE, Faults
+from stallproxy.mock.replay import replay
 from stallproxy.mock.samples import PATHS
-from stallproxy.mock.server import Mock
+from stallproxy.mock.server import Mock, Step, Visit
+from stallproxy.settings import SettingsError
+from stallproxy.trail.capture import Capture, CaptureError, load
+from stallproxy.trail.record import printable
 
 
 def _table(title: str, rows: dict[str, str]) -> str:
@@ -26,6 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _LISTING
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     parser.add_argument("--port", type=port, default=8485, help="default: %(default)s")
+    parser.add_argument(
+        "--replay", type=Path, metavar="FILE", help="play a capture to every request"
+    )
 
 
 def port(text: str) -> int:
@@ -35,14 +45,31 @@ def port(text: str) -> int:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    loop.run(_serve(arguments.host, arguments.port))
+    about = _LISTING
+    script_for: Callable[[Visit], Iterable[Step]] = Faults()
+    if arguments.replay:
+        capture = _load(arguments.replay)
+        script_for = partial(replay, capture)
+        about = printable(
+            f"Every request gets the fault {capture.about.fault} of {capture.about.path}"
+        )
+    loop.run(_serve(script_for, about, arguments.host, arguments.port))
     return 0
 
 
-async def _serve(host: str, port: int) -> None:
-    mock, stopping = Mock(Faults()), asyncio.Event()
+def _load(path: Path) -> Capture:
+    try:
+        return load(path)
+    except CaptureError as error:
+        raise SettingsError(f"--replay: {error}") from None
+
+
+async def _serve(
+    script_for: Callable[[Visit], Iterable[Step]], about: str, host: str, port: int
+) -> None:
+    mock, stopping = Mock(script_for), asyncio.Event()
     loop.on_stop_signal(stopping.set)
     url = await mock.start(host, port)
-    print(f"A mock upstream is at {url}/v1\n\n{_LISTING}", flush=True)
+    print(f"A mock upstream is at {url}/v1\n\n{about}", flush=True)
     await stopping.wait()
     await mock.stop()

@@ -12,8 +12,9 @@ from stallproxy import __version__
 from stallproxy.cli import loop
 from stallproxy.cli.load import add_flags, gather
 from stallproxy.proxy.forwarding import public
+from stallproxy.proxy.routes import PREFIX
 from stallproxy.proxy.server import Proxy
-from stallproxy.settings import Settings
+from stallproxy.settings import Settings, is_loopback
 from stallproxy.trail.log import Log, log_record
 from stallproxy.units import format_duration
 
@@ -25,22 +26,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     given = gather(arguments, os.environ, Path(".env"))
     settings = given.settings()
+    loop.use_one_heap()
     log = Log(level=settings.log_level, style=settings.log_format)
     for warning in given.warnings:
         structlog.get_logger().warning(warning)
     try:
-        loop.run(_serve(settings))
+        loop.run(_serve(settings, log))
     finally:
         log.close()
     return 0
 
 
-async def _serve(settings: Settings) -> None:
-    proxy = Proxy(settings, on_record=log_record, environ=os.environ)
+async def _serve(settings: Settings, log: Log) -> None:
+    proxy = Proxy(settings, on_record=log_record, environ=os.environ, log=log.outbox)
     stopping = asyncio.Event()
     loop.on_stop_signal(lambda: proxy.interrupt() if stopping.is_set() else stopping.set())
     try:
-        print(banner(settings, await proxy.start()), flush=True)
+        url = await proxy.start()
+        print(banner(settings, url), flush=True)
+        if is_loopback(settings.upstream.host or "") and settings.upstream.port == url.port:
+            event = "upstream looks like this proxy itself: set it to the provider's base URL"
+            structlog.get_logger().warning(event)
         await stopping.wait()
         structlog.get_logger().info("draining; signal again to end open streams now")
     finally:
@@ -52,6 +58,7 @@ def banner(settings: Settings, url: URL) -> str:
     if settings.gap != settings.gap_timeout:
         gap += " (follows first_timeout; set it to change that)"
     fallbacks = "".join(f", then {public(each.url)}" for each in settings.fallbacks or ())
+    retries = f"attempts {settings.attempts}, hold {settings.hold}"
     return (
         f"stallproxy {__version__}\n"
         f"  OPENAI_BASE_URL={url}/v1\n"
@@ -59,5 +66,6 @@ def banner(settings: Settings, url: URL) -> str:
         f"  first_timeout {format_duration(settings.first_timeout)}, gap_timeout {gap}, "
         f"patience {settings.patience:g}, "
         f"progress_timeout {format_duration(settings.progress_timeout)}\n"
-        f"  attempts {settings.attempts}, hold {settings.hold}"
+        f"  {'observing only: nothing is cut or retried' if settings.observe else retries}\n"
+        f"  status at {url}{PREFIX}, trail {settings.trail_path or 'off'}"
     )

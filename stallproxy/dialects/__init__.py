@@ -49,7 +49,7 @@ def dialect_for_first_frame(data: bytes, expected: type[Dialect]) -> type[Dialec
 
 
 def read_request(
-    *, method: str, path: str, query: str, accept: str, data: bytes
+    *, method: str, path: str, query: str, accept: str, data: bytes | bytearray
 ) -> tuple[type[Dialect], Request]:
     """Best effort: a body that cannot be read is still forwarded, but never twice."""
     dialect, accepts_sse = dialect_for_path(path), "text/event-stream" in accept.lower()

@@ -18,7 +18,7 @@ class Decoder(Generic[T]):
         self._shape = shape
         self._decode = msgspec.json.Decoder(shape).decode
 
-    def decode(self, data: bytes) -> T | None:
+    def decode(self, data: bytes | bytearray) -> T | None:
         try:
             return self._decode(data)
         except (msgspec.ValidationError, RecursionError):
@@ -26,7 +26,7 @@ class Decoder(Generic[T]):
         except (msgspec.DecodeError, UnicodeError):
             return self._decode_leniently(data) if len(data) <= _LENIENT_LIMIT else None
 
-    def _decode_leniently(self, data: bytes) -> T | None:
+    def _decode_leniently(self, data: bytes | bytearray) -> T | None:
         """Clients accept NaN, lone surrogates and broken UTF-8. msgspec does not."""
         try:
             return msgspec.convert(json.loads(data.decode(errors="replace")), self._shape)

@@ -1,29 +1,24 @@
-"""One try at the upstream: a socket, its clocks and its watch. It gives frames or an ending.
-
-The clocks run only while a caller is waiting here, so a slow client pauses them by itself, and
-aiohttp stops reading the socket once its buffer is full.
-"""
+"""One try at the upstream: a line and its watch. It gives frames or an ending, and never writes."""
 
 import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from time import monotonic, time
-from typing import Final, TypeVar
+from typing import Final
 
 from stallproxy.dialects.base import Frame, error_message
 from stallproxy.dialects.payload import decode_object
-from stallproxy.proxy.alarm import Alarm
-from stallproxy.proxy.call import Call, Outgoing
+from stallproxy.proxy.call import Outgoing
 from stallproxy.proxy.incoming import Incoming
+from stallproxy.proxy.line import Line
 from stallproxy.proxy.upstream import Upstream
-from stallproxy.watch.clocks import Clocks, Limits
-from stallproxy.watch.endings import WHOLE, Ending, truncated, unreachable
+from stallproxy.watch.clocks import Allowance, Clocks, Limits
+from stallproxy.watch.endings import WHOLE, Ending, truncated
 from stallproxy.watch.inflate import CorruptError, Inflater, inflate_start
 from stallproxy.watch.refusals import http_error
 from stallproxy.watch.shape import PEEK_LIMIT, Head, Shape, shape_of
 from stallproxy.watch.stream import Watch
 
-T = TypeVar("T")
 FRAME_OVERHEAD: Final = 128
 
 
@@ -36,32 +31,30 @@ class Attempt:
         limits: Limits,
         *,
         continues: bool,
+        on_quiet: Callable[[float, Allowance], None],
     ) -> None:
         self.began = monotonic()
         self.ended: float | None = None
         self.ending: Ending | None = None
+        self.spared: Ending | None = None
+        """Under `observe`: the first fault, for which it would have been cut."""
+        self.had_content = False
+        """At its ending, or at the fault that was spared."""
+        self.silence = 0.0
+        """Likewise."""
+        self.head: Head | None = None
         self.watch: Watch | None = None
         """Set once the reply has turned out to be a stream."""
-        self.bytes = 0
-        self.silence = 0.0
-        self._incoming = incoming
-        self._limits = limits
-        self._continues = continues
+        self._incoming, self._limits, self._continues = incoming, limits, continues
         self._is_other = False
+        self._peeked = b""
+        self._ahead: list[Frame] = []
+        self._inflater: Inflater | None = None
         allowances = limits.for_other_headers()
         if incoming.request.wants_stream:
             allowances = limits.for_stream(content=False, patient=False)
         self.clocks = Clocks(allowances, self.began)
-        self._peeked = b""
-        self._ahead: list[Frame] = []
-        self._inflater: Inflater | None = None
-        self._waiter: asyncio.Future[None] | None = None
-        self._alarm = Alarm(self._wake)
-        self._call = Call(upstream, outgoing, on_life=self._heard, on_change=self._wake)
-
-    @property
-    def head(self) -> Head | None:
-        return self._call.head
+        self.line = Line(upstream, outgoing, self.clocks, on_overdue=self._judge, on_quiet=on_quiet)
 
     @property
     def upstream_request_id(self) -> str | None:
@@ -81,10 +74,14 @@ class Attempt:
 
     async def answer(self) -> Head | None:
         """The reply's head, or None with an ending."""
-        head = await self._wait_for(self._take_head)
-        if head and not (head.watchable and self._incoming.request.wants_stream):
-            self.clocks.allowances = self._limits.for_other_body()
-        return head
+        found = await self.line.head()
+        if isinstance(found, Ending):
+            self.end(found)
+        elif found:
+            self.head = found
+            if not (found.watchable and self._incoming.request.wants_stream):
+                self.clocks.allowances = self._limits.for_other_body()
+        return self.head
 
     async def recognise(self, head: Head) -> None:
         """Set `watch` if the reply is a stream, or `ending` if it should have been one."""
@@ -93,12 +90,12 @@ class Attempt:
             shape = shape_of(head, self._peeked, incoming.dialect, incoming.request, complete)
             if shape is not Shape.UNCLEAR:
                 break
-            data = await self._wait_for(self._take_body)
+            data = await self.line.read()
             if data is None:
                 return
             self._peeked, complete = self._peeked + data, not data
         if isinstance(shape, Ending):
-            self.end(shape)
+            self._judge(shape)
         elif isinstance(shape, Shape):
             self._is_other = True
             self.clocks.allowances = self._limits.for_other_body()
@@ -119,7 +116,7 @@ class Attempt:
         """A stream's next whole frames. Empty once there is an ending."""
         watch, frames, self._ahead = self.watch, self._ahead, []
         assert watch is not None
-        while not frames and not self.ending:
+        while not frames and not watch.ending:
             try:
                 data = await self._inflated() if self._inflater else await self._next_bytes()
             except CorruptError as error:
@@ -128,16 +125,16 @@ class Attempt:
                 if data:
                     frames = watch.feed(data, monotonic())
                 elif data is not None:
-                    frames = watch.close(monotonic(), broken=self._call.broken)
+                    frames = watch.close(monotonic(), broken=self.line.call.broken)
             if watch.ending:
-                self.end(watch.ending)
+                self._judge(watch.ending)
         return frames
 
     async def body(self) -> bytes:
         """The next bytes of a reply that is no stream. Empty once there is an ending."""
         data = await self._next_bytes()
         if data == b"":
-            self.end(truncated(how) if (how := self._call.broken) else WHOLE)
+            self.end(truncated(how) if (how := self.line.call.broken) else WHOLE)
         return data or b""
 
     async def complaint(self, head: Head) -> str | None:
@@ -152,35 +149,36 @@ class Attempt:
     def end(self, ending: Ending) -> None:
         """Stop here, and let the socket go. The first ending stands."""
         if self.ending is None:
-            if not self._call.reached:
+            if not self.line.call.reached:
                 ending = replace(ending, sent=False)
             self.ending = self.watch.cut(ending) if self.watch else ending
             self.ended = monotonic()
-            self.silence = self.clocks.silence(self.ended)
-            self._call.close()
-            self._alarm.cancel()
-            self._wake()
+            self._note_state()
+            self.line.close()
 
     def overrule(self, ending: Ending) -> None:
         """End for a reason that matters more than however the body ended."""
         self.end(ending)
         self.ending = ending
 
-    def _take_head(self) -> Head | None:
-        self._call.raise_if_crashed()
-        if self._call.failure:
-            self.end(self._call.failure)
-        return self._call.head
+    def _judge(self, ending: Ending) -> None:
+        """Act on what the clocks or the watch found, unless the proxy only observes."""
+        if not self._incoming.settings.observe:
+            return self.end(ending)
+        self.clocks.stop()
+        if ending.fault and not self.spared:
+            self._note_state()
+            self.spared = ending
+        return None
 
-    def _take_body(self) -> bytes | None:
-        data = self._call.take()
-        self.bytes += len(data)
-        return data if data or self._call.over else None
+    def _note_state(self) -> None:
+        if not self.spared:
+            self.had_content, self.silence = self.has_content, self.clocks.silence(monotonic())
 
     async def _next_bytes(self) -> bytes | None:
         """Empty at the end of the body. None if there is an ending instead."""
         peeked, self._peeked = self._peeked, b""
-        return peeked or await self._wait_for(self._take_body)
+        return peeked or await self.line.read()
 
     async def _inflated(self) -> bytes | None:
         assert self._inflater is not None
@@ -190,32 +188,3 @@ class Attempt:
                 return data
             self._inflater.feed(data)
         return plain
-
-    async def _wait_for(self, take: Callable[[], T | None]) -> T | None:
-        self.clocks.resume(monotonic())
-        try:
-            self._check_clocks()  # under a flood of keep-alives, the check below is never reached
-            while not self.ending:
-                if (found := take()) is not None:
-                    return found
-                self._check_clocks()
-                if not self.ending:
-                    self._alarm.ring_by(self.clocks.next_check())
-                    self._waiter = asyncio.get_running_loop().create_future()
-                    await self._waiter
-            return None
-        finally:
-            self.clocks.pause(monotonic())
-
-    def _check_clocks(self) -> None:
-        if ending := self.clocks.check(monotonic()):
-            no_connection = unreachable("no connection in time", status=504)
-            self.end(ending if self._call.reached else no_connection)
-
-    def _heard(self) -> None:
-        self.clocks.heard(monotonic())
-        self._wake()
-
-    def _wake(self) -> None:
-        if self._waiter is not None and not self._waiter.done():
-            self._waiter.set_result(None)

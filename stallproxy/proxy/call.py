@@ -14,10 +14,16 @@ from yarl import URL
 
 from stallproxy.proxy.forwarding import end_to_end
 from stallproxy.proxy.upstream import Upstream, Wire, listener
+from stallproxy.settings import is_loopback
+from stallproxy.trail.capture import BodyState
 from stallproxy.watch.endings import Ending, unreachable
 from stallproxy.watch.shape import Head
 
 UPLOAD_SLICE: Final = 2**16
+_IN_A_CONTAINER: Final = (
+    "Inside a container, localhost is the container itself: in upstream, write "
+    "host.docker.internal for the host, or another service's name"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +31,7 @@ class Outgoing:
     method: str
     url: URL
     headers: CIMultiDict[str]
-    body: bytes
+    body: bytes | bytearray
     resendable: bool
     """It may use a pooled connection, and go again if that turns out stale."""
 
@@ -70,10 +76,16 @@ class Call:
         """How the body ended, if not as HTTP says it should."""
         if isinstance(self._lost_to, TimeoutError):
             return "the connection died, and TCP keepalive got no answer"
+        ways = {"clean": None, "reset": "the connection was reset"}
+        return ways.get(self.state, "the connection closed in mid-body")
+
+    @property
+    def state(self) -> BodyState:
         if self._lost_to is not None:
-            return "the connection was reset"
-        complete = self._response is not None and self._response.content.is_eof()
-        return None if complete else "the connection closed in mid-body"
+            return "reset"
+        if self._response is not None and self._response.content.is_eof():
+            return "clean"
+        return "closed" if self._lost or self.failure else "open"
 
     def raise_if_crashed(self) -> None:
         if self._task.done() and not self._task.cancelled():
@@ -113,7 +125,7 @@ class Call:
             except (aiohttp.ClientError, OSError) as error:
                 stale = self._wire is not None and self._wire.requests > 1 and not self._replied
                 if not stale:
-                    self.failure = _unreachable(error, outgoing.url)
+                    self.failure = _unreachable(error, outgoing.url, upstream.in_container)
                     return
                 assert self._wire is not None
                 session, self._wire.listener, self._wire = upstream.fresh, None, None
@@ -136,19 +148,19 @@ class Call:
             outgoing.method,
             outgoing.url,
             headers=outgoing.headers,
-            data=self._upload(body) if len(body) > UPLOAD_SLICE else body or None,
+            data=self._upload(body) if len(body) > UPLOAD_SLICE else bytes(body) or None,
             allow_redirects=False,
             proxy=proxy,
         )
 
-    async def _upload(self, body: bytes) -> AsyncIterator[memoryview]:
+    async def _upload(self, body: bytes | bytearray) -> AsyncIterator[memoryview]:
         """In slices, because each one that the server takes is a sign of life."""
         for start in range(0, len(body), UPLOAD_SLICE):
             yield memoryview(body)[start : start + UPLOAD_SLICE]
             self._on_life()
 
 
-def _unreachable(error: Exception, url: URL) -> Ending:
+def _unreachable(error: Exception, url: URL, in_container: bool) -> Ending:
     """In our own words: aiohttp's quote the URL, whose query may hold a key."""
     place = f"{url.host}:{url.port}"
     proxy_advice = f"Check {url.scheme.upper()}_PROXY"
@@ -170,7 +182,9 @@ def _unreachable(error: Exception, url: URL) -> Ending:
         case aiohttp.ClientConnectorDNSError():
             return unreachable(f"the name {error.host} does not resolve")
         case aiohttp.ClientConnectorError(os_error=cause):
-            return unreachable(f"no connection to {place}: {_reason(cause)}")
+            lost = in_container and is_loopback(url.host or "")
+            advice = _IN_A_CONTAINER if lost else "Check upstream"
+            return unreachable(f"no connection to {place}: {_reason(cause)}", advice=advice)
         case aiohttp.ClientResponseError():
             return unreachable(f"the reply of {place} is not valid HTTP")
         case OSError(errno=errno.ETIMEDOUT):

@@ -1,9 +1,11 @@
 """The pump: frames from one attempt after another, on their way to the client."""
 
 from time import time
+from typing import Final
 
 from stallproxy.dialects.base import Frame, Kind
 from stallproxy.proxy.attempt import Attempt
+from stallproxy.proxy.budget import Claim
 from stallproxy.proxy.downstream import Downstream
 from stallproxy.proxy.incoming import Incoming
 from stallproxy.watch.chunks import mirrored, notice
@@ -13,11 +15,14 @@ from stallproxy.watch.hold import Hold, Keep
 from stallproxy.watch.resume import Continuation, Overlap, Transcript
 from stallproxy.watch.splice import Splice
 
+_OPENING_FRAMES: Final = 2**12
+"""This much is held however short memory is, so that an empty answer is still caught."""
+
 
 class Delivery:
-    def __init__(self, incoming: Incoming, downstream: Downstream) -> None:
+    def __init__(self, incoming: Incoming, downstream: Downstream, claim: Claim) -> None:
         self.downstream = downstream
-        self._incoming = incoming
+        self._incoming, self._claim = incoming, claim
         settings, request = incoming.settings, incoming.request
         retrying = settings.attempts > 1 and request.repeatable and request.wants_stream
         self._keep = Keep[settings.hold.upper()] if retrying else Keep.NOTHING
@@ -100,7 +105,12 @@ class Delivery:
         return True
 
     def _new_hold(self) -> Hold:
-        return Hold(self._keep, max_size=self._incoming.settings.max_hold_size)
+        self._claim.resize(0)
+        return Hold(self._keep, fits=self._fits)
+
+    def _fits(self, size: int) -> bool:
+        limit = self._incoming.settings.max_hold_size
+        return size <= limit and self._claim.resize(size, granted=_OPENING_FRAMES)
 
     def _send(self, frames: list[Frame]) -> None:
         self.downstream.send(frames)

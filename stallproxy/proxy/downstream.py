@@ -11,6 +11,7 @@ from stallproxy.dialects import dialect_for_path
 from stallproxy.dialects.base import Dialect, Failure, Frame, Kind, Seen
 from stallproxy.dialects.payload import encode
 from stallproxy.proxy.alarm import Alarm
+from stallproxy.proxy.readwatch import ReadWatch
 from stallproxy.proxy.reply import Reply
 from stallproxy.settings import Settings
 from stallproxy.units import OFF
@@ -31,6 +32,8 @@ class Downstream:
         self._quiet_since = monotonic()
         self._quiet_limit = OFF
         self._has_beaten = False
+        self._transport = http.transport
+        self._read_watch: ReadWatch | None = None
         self._alarm = Alarm(self._beat)
 
     @property
@@ -102,6 +105,7 @@ class Downstream:
 
     async def flushed(self) -> None:
         if self.reply.congested:
+            self._watch_backlog()
             await self.reply.flushed()
 
     def end(self, last: bytes = b"") -> None:
@@ -109,11 +113,13 @@ class Downstream:
         self.reply.end()
         self.ended = True
         self.stop_beating()
+        self._watch_backlog()
 
     def abort(self) -> None:
         self.reply.abort()
         self.ended = self.failed = True
         self.stop_beating()
+        self._watch_backlog()
 
     def stop_beating(self) -> None:
         self._alarm.cancel()
@@ -134,6 +140,14 @@ class Downstream:
             self.abort()
         else:
             self.end(dialect.error_frames(failure, self.seen))
+
+    def _watch_backlog(self) -> None:
+        timeout = self._settings.client_timeout
+        if self._transport is not None and timeout != OFF:
+            self._read_watch = self._read_watch or ReadWatch(
+                self._transport, timeout, self.request_id
+            )
+            self._read_watch.start()
 
     def _start(self, head: Head) -> None:
         head.headers["X-Stallproxy-Request-Id"] = self.request_id

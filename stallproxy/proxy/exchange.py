@@ -1,6 +1,7 @@
 """One client request, from its first byte to its record."""
 
 import asyncio
+import logging
 import secrets
 from contextlib import suppress
 from dataclasses import replace
@@ -11,18 +12,20 @@ from aiohttp import web
 from stallproxy.dialects.base import Failure
 from stallproxy.dialects.plain import Plain
 from stallproxy.proxy.attempt import Attempt
+from stallproxy.proxy.budget import Claims
 from stallproxy.proxy.delivery import Delivery
 from stallproxy.proxy.downstream import Downstream
-from stallproxy.proxy.incoming import Incoming, RejectedError, receive
+from stallproxy.proxy.guards import RejectedError
+from stallproxy.proxy.incoming import Incoming, receive
 from stallproxy.proxy.race import race
-from stallproxy.proxy.raw import relay_raw
+from stallproxy.proxy.raw import observe, relay_raw
 from stallproxy.proxy.recording import Recording
 from stallproxy.proxy.series import Series
 from stallproxy.proxy.shared import Shared
-from stallproxy.trail.record import Record
 from stallproxy.units import OFF
 from stallproxy.watch.decide import Last, Plan, decide
 from stallproxy.watch.endings import Ending, explain, not_a_stream
+from stallproxy.watch.shape import Head
 
 
 class Exchange:
@@ -30,22 +33,28 @@ class Exchange:
         self._http, self._shared = http, shared
         self.recording = Recording(secrets.token_hex(8), http.path, time(), monotonic())
         self.downstream = Downstream(http, shared.settings, self.recording.request_id)
+        self._claims = Claims(shared.budget)
         self._series: Series | None = None
         self._interruption: Ending | None = None
 
     async def run(self) -> None:
         try:
-            incoming = await receive(self._http, self._shared.settings, self._shared.via)
-            self.recording.model = incoming.request.model
-            await self._forward(incoming)
+            await self._serve()
         except RejectedError as error:
+            self.recording.log_rejection(error)
             self.downstream.fail(error.failure(self.recording.request_id))
         except ConnectionError:
             pass  # the client left
+        except Exception as error:  # aiohttp would write its 500 into the middle of the stream
+            logging.getLogger(__name__).exception("a request failed inside the proxy")
+            message = f"stallproxy: internal error ({type(error).__name__}): see the proxy's log"
+            if not self.downstream.ended:
+                self.downstream.fail(Failure("internal", 500, message, self.recording.request_id))
         finally:
             self.downstream.stop_beating()
             if self._series:
                 self._series.close()
+            self._claims.end()
         with suppress(ConnectionError):
             await self.downstream.flushed()
 
@@ -54,17 +63,32 @@ class Exchange:
         if self._series:
             self._series.interrupt(ending)
 
-    def record(self) -> Record:
-        return self.recording.record(self.downstream)
-
-    async def _forward(self, incoming: Incoming) -> None:
-        delivery = Delivery(incoming, self.downstream)
-        series = self._series = Series(self._shared, incoming, delivery, self.recording)
+    async def _serve(self) -> None:
+        shared, claims = self._shared, self._claims
+        incoming = await receive(
+            self._http, shared.settings, shared.via, claims.new(), shared.inflating
+        )
+        self.recording.model = incoming.request.model
+        delivery = Delivery(incoming, self.downstream, claims.new())
+        series = self._series = Series(shared, incoming, delivery, self.recording, claims)
         if self._interruption:
             series.interrupt(self._interruption)
+        if incoming.settings.observe:
+            await self._observe(incoming, series.begin(series.first_plan))
+        else:
+            await self._forward(incoming, series, delivery)
+
+    async def _observe(self, incoming: Incoming, attempt: Attempt) -> None:
+        incoming.let_body_go()
+        if head := await attempt.answer():
+            await observe(attempt, head, self.downstream)
+        elif attempt.ending:
+            await self._fail(attempt, attempt.ending)
+
+    async def _forward(self, incoming: Incoming, series: Series, delivery: Delivery) -> None:
+        """The loop over attempts."""
         if incoming.request.wants_stream and incoming.dialect is not Plain:
             self.downstream.await_stream(incoming.dialect)
-
         step: Plan | Last = series.first_plan
         while isinstance(step, Plan):
             attempt = series.begin(step)
@@ -81,22 +105,21 @@ class Exchange:
                 await series.back_off(step)
 
         incoming.let_body_go()
-        if step is Last.FAIL:
+        if step is Last.FAIL or attempt.head is None:
             await self._fail(attempt, ending)
         elif attempt.watch:
             await delivery.finish(attempt)
         elif self.downstream.started:
-            await self._too_late(attempt, ending)
+            await self._too_late(attempt, attempt.head, ending)
         else:
-            await relay_raw(attempt, self.downstream)
+            await relay_raw(attempt, attempt.head, self.downstream)
 
-    async def _too_late(self, attempt: Attempt, ending: Ending) -> None:
+    async def _too_late(self, attempt: Attempt, head: Head, ending: Ending) -> None:
         """The client has had a 200 for a stream, and this reply is none."""
-        assert attempt.head is not None
         if ending.http_error:
-            ending = replace(ending, quote=await attempt.complaint(attempt.head))
+            ending = replace(ending, quote=await attempt.complaint(head))
         else:
-            ending = not_a_stream(attempt.head.media_type or "something else")
+            ending = not_a_stream(head.media_type or "something else")
         attempt.overrule(ending)
         await self._fail(attempt, ending)
 

@@ -1,20 +1,24 @@
 """A client's request, checked and read."""
 
+import asyncio
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final, get_args
 
-from aiohttp import HttpVersion11, web
+from aiohttp import web
 from multidict import MultiMapping
 
 from stallproxy.dialects import read_request
-from stallproxy.dialects.base import Dialect, Failure
+from stallproxy.dialects.base import Dialect
 from stallproxy.dialects.payload import decode_object
 from stallproxy.dialects.request import Request
+from stallproxy.proxy.body import encoding_of, inflated, read_body
+from stallproxy.proxy.budget import Claim
 from stallproxy.proxy.forwarding import climbs
+from stallproxy.proxy.guards import RejectedError, check_host, check_token
 from stallproxy.settings import HoldMode, Settings
-from stallproxy.units import format_size, parse_duration
+from stallproxy.units import parse_duration
 from stallproxy.watch.clocks import Limits
 from stallproxy.watch.inflate import inflate_start
 
@@ -40,17 +44,6 @@ OVERRIDES: Final[dict[str, Callable[[str], Any]]] = {
 }
 
 
-class RejectedError(Exception):
-    """The proxy answers this request itself, with an error."""
-
-    def __init__(self, status: int, name: str, message: str) -> None:
-        super().__init__(f"stallproxy: {message}")
-        self.status, self.name = status, name
-
-    def failure(self, request_id: str) -> Failure:
-        return Failure(self.name, self.status, str(self), request_id, self.status < 500)
-
-
 @dataclass(slots=True)
 class Incoming:
     http: web.BaseRequest
@@ -59,7 +52,8 @@ class Incoming:
     limits: Limits
     dialect: type[Dialect]
     request: Request
-    body: bytes
+    body: bytearray
+    claim: Claim
 
     @property
     def resendable(self) -> bool:
@@ -67,23 +61,29 @@ class Incoming:
 
     def document(self) -> dict[str, Any] | None:
         """The body in full, for an attempt that has to change it."""
-        return decode_object(_plain(self.body, self.http.headers, self.settings))
+        return decode_object(
+            inflate_start(self.body, encoding_of(self.http), self.settings.max_request_size)
+        )
 
     def let_body_go(self) -> None:
         """No retry can need it any more."""
-        self.body = b""
+        if self.body:
+            self.body = bytearray()
+            self.claim.resize(0)
 
 
-async def receive(http: web.BaseRequest, settings: Settings, via: str) -> Incoming:
-    _check(http, via)
+async def receive(
+    http: web.BaseRequest, settings: Settings, via: str, claim: Claim, inflating: asyncio.Lock
+) -> Incoming:
+    _check(http, settings, via)
     settings = _overridden(settings, http.headers)
-    body = await _read_body(http, settings.max_request_size)
+    body = await read_body(http, settings, claim)
     dialect, request = read_request(
         method=http.method,
         path=http.path,
         query=http.rel_url.raw_query_string,
         accept=",".join(http.headers.getall("Accept", ())),
-        data=_plain(body, http.headers, settings),
+        data=await inflated(body, encoding_of(http), settings.max_request_size, inflating),
     )
     limits = Limits(
         first=settings.first_timeout,
@@ -92,15 +92,10 @@ async def receive(http: web.BaseRequest, settings: Settings, via: str) -> Incomi
         patience=settings.patience,
         frame_size=settings.max_frame_size,
     )
-    return Incoming(http, settings, limits, dialect, request, body)
+    return Incoming(http, settings, limits, dialect, request, body, claim)
 
 
-def _plain(body: bytes, headers: MultiMapping[str], settings: Settings) -> bytes:
-    encoding = headers.get("Content-Encoding", "").strip().lower().replace("identity", "")
-    return inflate_start(body, encoding, settings.max_request_size)
-
-
-def _check(http: web.BaseRequest, via: str) -> None:
+def _check(http: web.BaseRequest, settings: Settings, via: str) -> None:
     path = http.rel_url.raw_path
     if http.method == "CONNECT" or not path.startswith("/"):
         message = "this is a reverse proxy: give its address as the base URL, not as HTTPS_PROXY"
@@ -110,6 +105,8 @@ def _check(http: web.BaseRequest, via: str) -> None:
     if any(via in entry for entry in http.headers.getall("Via", ())):
         message = "upstream leads back to this proxy: set it to the provider's base URL"
         raise RejectedError(508, "loop", message)
+    check_host(http.headers, settings)
+    check_token(http.headers, settings, or_basic=False)
     if "websocket" in http.headers.get("Upgrade", "").lower():
         raise RejectedError(426, "websocket", "WebSockets are not relayed: stream over HTTP")
 
@@ -125,24 +122,6 @@ def _overridden(settings: Settings, headers: MultiMapping[str]) -> Settings:
                 raise RejectedError(400, "bad_request", f"{header}: {error}") from None
     if "attempts" in changes:  # a client may spend less of the operator's money, not more
         changes["attempts"] = min(changes["attempts"], settings.attempts)
+    if settings.observe:
+        changes["attempts"] = 1
     return settings.model_copy(update=changes) if changes else settings
-
-
-async def _read_body(http: web.BaseRequest, limit: int) -> bytes:
-    pieces: list[bytes] = []
-    size = http.content_length or 0
-    if size <= limit:
-        expects = http.headers.get("Expect", "").lower() == "100-continue"
-        if expects and http.version >= HttpVersion11 and http.transport:
-            http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        size = 0
-        try:
-            while size <= limit and (piece := await http.content.readany()):
-                pieces.append(piece)
-                size += len(piece)
-        except web.RequestPayloadError:
-            raise RejectedError(400, "bad_request", "the request's body is malformed") from None
-    if size > limit:
-        message = f"the request is larger than {format_size(limit)}: raise max_request_size"
-        raise RejectedError(413, "too_large", message)
-    return b"".join(pieces)

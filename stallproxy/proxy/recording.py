@@ -11,7 +11,12 @@ from msgspec.structs import replace
 from stallproxy.dialects.base import Kind, Stage
 from stallproxy.proxy.attempt import Attempt
 from stallproxy.proxy.downstream import Downstream
-from stallproxy.trail.record import Outcome, Record, Try
+from stallproxy.proxy.guards import RejectedError
+from stallproxy.trail.capture import About, Capture
+from stallproxy.trail.record import OpenRequest, Outcome, Record, Try, printable, stamp
+from stallproxy.units import OFF
+from stallproxy.watch.clocks import Allowance
+from stallproxy.watch.endings import CHECK_BASE_URL, Fault
 
 log: Final = structlog.get_logger()
 MAX_TEXT: Final = 200
@@ -30,25 +35,66 @@ class Recording:
     """The one that the reply is from."""
 
     def log_fault(self, attempt: Attempt) -> None:
-        if attempt.ending and attempt.ending.fault:
-            log.warning(
-                "fault",
-                request_id=self.request_id,
-                fault=str(attempt.ending.fault),
-                what=attempt.ending.what,
-                model=_clip(self.model),
-                upstream=self.attempts[attempt],
-            )
+        facts = {"request_id": self.request_id, "model": _clip(self.model)}
+        facts["upstream"] = self.attempts[attempt]
+        if (ending := attempt.spared or attempt.ending) and ending.fault:
+            facts |= {"fault": str(ending.fault), "what": printable(ending.what)}
+            log.warning("observed" if attempt.spared else "fault", **facts, advice=ending.advice)
+        elif (head := attempt.head) and head.media_type == "text/html" and 300 <= head.status < 500:
+            what = f"the upstream answered {head.status} with a web page"
+            log.warning("hint", **facts, what=what, advice=CHECK_BASE_URL)
+
+    def log_rejection(self, error: RejectedError) -> None:
+        log.warning("rejected", request_id=self.request_id, what=printable(str(error)[:MAX_TEXT]))
+
+    def log_silence(self, silence: float, allowance: Allowance) -> None:
+        facts = {"silence_ms": _ms(silence), "limit_ms": _ms(allowance.seconds)}
+        log.info("silence", request_id=self.request_id, model=_clip(self.model), **facts)
 
     def log_plan(self, event: str, upstream: str, wait: float) -> None:
         facts = {"attempt": len(self.attempts) + 1, "upstream": upstream, "wait_ms": _ms(wait)}
         log.info(event, request_id=self.request_id, **facts)
 
+    def so_far(self, downstream: Downstream) -> OpenRequest:
+        attempt = next((each for each in self.attempts if not each.ending), self.last)
+        now = monotonic()
+        live = attempt.clocks if attempt and not attempt.ending else None
+        limit = live.allowances.silence.seconds if live else OFF
+        return OpenRequest(
+            request_id=self.request_id,
+            path=_clip(self.path) or "",
+            model=_clip(self.model),
+            upstream=self.attempts[attempt] if attempt else None,
+            phase=_phase(attempt, downstream),
+            attempts=len(self.attempts),
+            silence_ms=_ms(live.silence(now)) if live else 0,
+            limit_ms=None if limit == OFF else _ms(limit),
+            elapsed_ms=_ms(now - self.began),
+        )
+
+    def captures(self, record: Record) -> list[Capture]:
+        found = []
+        for number, (attempt, tried) in enumerate(zip(self.attempts, record.tries, strict=True), 1):
+            tape = attempt.line.tape
+            if tape and attempt.line.call.reached and tried.fault and tried.fault != Fault.SHUTDOWN:
+                about = About(
+                    time=record.time,
+                    request_id=self.request_id,
+                    attempt=number,
+                    upstream=tried.upstream,
+                    path=record.path,
+                    model=record.model,
+                    fault=tried.fault,
+                    clipped=tape.clipped,
+                )
+                found.append(Capture(about, tape.events, tape.secrets))
+        return found
+
     def record(self, downstream: Downstream) -> Record:
         tries = tuple(map(self._try, self.attempts))
         record = Record(
             request_id=self.request_id,
-            time=datetime.fromtimestamp(self.wall_time, UTC).isoformat(timespec="milliseconds"),
+            time=stamp(datetime.fromtimestamp(self.wall_time, UTC)),
             dialect=downstream.seen.dialect.name,
             path=_clip(self.path) or "",
             model=_clip(self.model),
@@ -63,23 +109,28 @@ class Recording:
 
     def _outcome(self, downstream: Downstream, tries: tuple[Try, ...]) -> Outcome:
         stage = downstream.seen.stage
-        if downstream.failed or stage is Stage.FAILED:
+        if (
+            downstream.failed
+            or stage is Stage.FAILED
+            or (self.last and _relayed_no_answer(self.last))
+        ):
             return Outcome.FAILED
         if downstream.reply.head and downstream.reply.head.status >= 400:
             return Outcome.REFUSED
         # The openai SDK leaves at [DONE], without waiting for the end of the body.
         if not downstream.ended and stage < Stage.FINISHED:
             return Outcome.CLIENT_GONE
-        mended = self.last and self.last.ending and not self.last.ending.fault
+        mended = self.last and not _fault(self.last)
         return Outcome.RECOVERED if mended and any(each.fault for each in tries) else Outcome.OK
 
     def _try(self, attempt: Attempt) -> Try:
         content_at = attempt.watch.first_content_at if attempt.watch else None
-        fault = attempt.ending.fault if attempt.ending else None
+        fault = _fault(attempt)
         return Try(
             upstream=self.attempts[attempt],
             status=attempt.head.status if attempt.head else None,
             fault=fault.value if fault else None,
+            mid_answer=fault is not None and attempt.had_content,
             start_ms=_ms(attempt.began - self.began),
             first_content_ms=_ms(content_at - attempt.began) if content_at else None,
             duration_ms=_ms((attempt.ended or monotonic()) - attempt.began),
@@ -89,7 +140,7 @@ class Recording:
         record = replace(
             record,
             upstream=self.attempts[attempt],
-            bytes=attempt.bytes,
+            bytes=attempt.line.size,
             silence_ms=_ms(attempt.silence),
             paused_ms=_ms(attempt.clocks.paused_total),
             upstream_request_id=_clip(attempt.upstream_request_id),
@@ -111,10 +162,36 @@ class Recording:
         )
 
 
+def _fault(attempt: Attempt) -> Fault | None:
+    ending = attempt.spared or attempt.ending
+    return ending.fault if ending else None
+
+
+def _relayed_no_answer(attempt: Attempt) -> bool:
+    """Under `observe`, a reply can be relayed to its end and still be no answer."""
+    faults = (Fault.TRUNCATED, Fault.EMPTY, Fault.NOT_A_STREAM)
+    endings = (attempt.spared, attempt.ending) if attempt.spared else ()
+    return any(each and each.fault in faults and not each.relayable for each in endings)
+
+
+def _phase(attempt: Attempt | None, downstream: Downstream) -> str:
+    if attempt is None:
+        return "receiving"
+    if downstream.reply.congested:
+        return "waiting_for_client"
+    if attempt.ending:
+        return "closing" if downstream.ended else "backing_off"
+    if attempt.head is None:
+        return "waiting_for_headers" if attempt.line.call.reached else "connecting"
+    if attempt.watch and attempt.watch.finished:
+        return "finished"
+    return "waiting_for_content" if attempt.watch and not attempt.has_content else "streaming"
+
+
 def _ms(seconds: float) -> int:
     return round(seconds * 1000)
 
 
 def _clip(text: str | None) -> str | None:
     """Strangers chose these words: keep them short, and fit to be stored and shown."""
-    return text and "".join(c if c.isprintable() else "?" for c in text[:MAX_TEXT])
+    return text and printable(text[:MAX_TEXT])

@@ -6,10 +6,14 @@ from dataclasses import replace
 from time import monotonic
 
 from stallproxy.proxy.attempt import Attempt
+from stallproxy.proxy.budget import Claims
 from stallproxy.proxy.delivery import Delivery
+from stallproxy.proxy.guards import from_foreign_page
 from stallproxy.proxy.incoming import Incoming
 from stallproxy.proxy.recording import Recording
 from stallproxy.proxy.shared import Shared
+from stallproxy.proxy.tape import Tape
+from stallproxy.proxy.targets import Target
 from stallproxy.units import OFF
 from stallproxy.watch.decide import Past, Plan, Situation, plan_hedge
 from stallproxy.watch.endings import ABANDONED, Ending, is_transient
@@ -17,13 +21,16 @@ from stallproxy.watch.endings import ABANDONED, Ending, is_transient
 
 class Series:
     def __init__(
-        self, shared: Shared, incoming: Incoming, delivery: Delivery, recording: Recording
+        self,
+        shared: Shared,
+        incoming: Incoming,
+        delivery: Delivery,
+        recording: Recording,
+        claims: Claims,
     ) -> None:
-        self._shared, self._incoming = shared, incoming
+        self._shared, self._incoming, self._claims = shared, incoming, claims
         self._delivery, self._recording = delivery, recording
-        self._turns = list(range(len(shared.targets)))
-        if incoming.request.repeatable:  # any other may need state that only the first has
-            self._turns.sort(key=lambda turn: shared.targets[turn].health.goes_last(monotonic()))
+        self._turns = _turns(shared.targets, incoming)
         self._upstream_of: dict[Attempt, int] = {}
         self._unsettled: list[Attempt] = []
         self._interruption: Ending | None = None
@@ -41,8 +48,16 @@ class Series:
         document = resumed.request if resumed else None
         outgoing = target.outgoing(incoming, self._shared.via, pooled=pooled, document=document)
         limits = replace(incoming.limits, first=incoming.limits.first * plan.stretch)
-        continues = self._delivery.has_content
-        attempt = Attempt(self._shared.upstream, incoming, outgoing, limits, continues=continues)
+        attempt = Attempt(
+            self._shared.upstream,
+            incoming,
+            outgoing,
+            limits,
+            continues=self._delivery.has_content,
+            on_quiet=self._recording.log_silence,
+        )
+        if incoming.settings.capture:
+            attempt.line.tape = Tape(outgoing, self._claims.new())
         self._upstream_of[attempt] = plan.upstream
         self._unsettled.append(attempt)
         target.health.begin(attempt)
@@ -108,6 +123,16 @@ class Series:
         health = self._shared.targets[self._upstream_of[attempt]].health
         health.end(attempt, monotonic(), good=_speaks_well(attempt))
         self._recording.log_fault(attempt)
+
+
+def _turns(targets: list[Target], incoming: Incoming) -> list[int]:
+    if len(targets) == 1 or incoming.settings.observe:
+        return [0]
+    foreign = from_foreign_page(incoming.http.headers, incoming.settings)
+    turns = [at for at, each in enumerate(targets) if not (at and foreign and each.stores_a_key)]
+    if incoming.request.repeatable:  # any other may need state that only the first has
+        turns.sort(key=lambda turn: targets[turn].health.goes_last(monotonic()))
+    return turns
 
 
 def _speaks_well(attempt: Attempt) -> bool | None:

@@ -1,25 +1,26 @@
-"""The listening socket, the proxy's own routes, and the drain at shutdown."""
+"""The listening socket, the open exchanges, and the drain at shutdown."""
 
 import asyncio
-import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Final
+from typing import Any, Final
 
 from aiohttp import web
 from yarl import URL
 
-from stallproxy import __version__
 from stallproxy.proxy.exchange import Exchange
 from stallproxy.proxy.forwarding import MAX_FIELD_SIZE, MAX_FIELDS
 from stallproxy.proxy.listening import Listening
+from stallproxy.proxy.routes import PREFIX, Routes
 from stallproxy.proxy.shared import Shared
 from stallproxy.settings import Settings
-from stallproxy.trail.record import Record
+from stallproxy.trail.metrics import Gauges, Metrics
+from stallproxy.trail.outbox import Outbox
+from stallproxy.trail.readers import Readers
+from stallproxy.trail.record import OpenRequest, Record
 from stallproxy.units import OFF
 from stallproxy.watch.endings import SHUTDOWN
 
-OWN_PREFIX: Final = "/_stallproxy/"
 _LAST_WORDS: Final = 1.0
 
 
@@ -32,10 +33,14 @@ class Proxy:
         *,
         on_record: Callable[[Record], None],
         environ: Mapping[str, str],
+        log: Outbox[Any] | None = None,
     ) -> None:
         self._settings = settings
-        self._on_record = on_record
         self._shared = Shared(settings, environ)
+        self._log = log
+        metrics = Metrics(self._gauges)
+        self._readers = Readers(settings, metrics.add, on_record)
+        self._routes = Routes(settings, self._readers, metrics, self._streams)
         self._open: set[Exchange] = set()
         self._idle = asyncio.Event()
         self._idle.set()
@@ -51,29 +56,30 @@ class Proxy:
     async def start(self) -> URL:
         return await self._listening.start(self._settings.host, self._settings.port)
 
-    async def stop(self) -> None:
+    async def stop(self, *, drain: bool = True) -> None:
         """Let open streams finish, and tell those that don't why they end."""
         # aiohttp's own shutdown would close the sockets before a last frame could go.
         self._draining = True
         self._listening.stop_accepting()
-        drain = self._settings.drain_timeout
-        await self._until_idle(None if drain == OFF else drain)
+        if drain:
+            await self._until_idle(self._settings.drain_timeout)
         self.interrupt()
         await self._until_idle(_LAST_WORDS)
         await self._listening.close()
         await self._shared.upstream.close()
+        await asyncio.to_thread(self._readers.close)
 
     def interrupt(self) -> None:
         for exchange in self._open:
             exchange.interrupt(SHUTDOWN)
 
-    async def _until_idle(self, timeout: float | None) -> None:
+    async def _until_idle(self, timeout: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._idle.wait(), timeout)
+            await asyncio.wait_for(self._idle.wait(), None if timeout == OFF else timeout)
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
-        if f"{http.path}/".startswith(OWN_PREFIX):
-            return self._own_route(http)
+        if f"{http.path}/".startswith(PREFIX):
+            return self._routes.answer(http)
         exchange = Exchange(http, self._shared)
         if self._draining:  # on a connection that was already open
             exchange.interrupt(SHUTDOWN)
@@ -82,15 +88,22 @@ class Proxy:
         try:
             await exchange.run()
         finally:
-            self._on_record(exchange.record())
             self._open.discard(exchange)
             if not self._open:
                 self._idle.set()
+            record = exchange.recording.record(exchange.downstream)
+            self._readers.add(record, exchange.recording.captures(record))
         return exchange.downstream.reply
 
-    def _own_route(self, http: web.BaseRequest) -> web.Response:
-        headers = {"X-Stallproxy-Request-Id": secrets.token_hex(8), "X-Stallproxy-Attempts": "0"}
-        if http.path == f"{OWN_PREFIX}health":
-            return web.json_response({"status": "ok", "version": __version__}, headers=headers)
-        error = {"message": f"stallproxy: no such route; try {OWN_PREFIX}health"}
-        return web.json_response({"error": error}, status=404, headers=headers)
+    def _streams(self) -> list[OpenRequest]:
+        found = [each.recording.so_far(each.downstream) for each in self._open]
+        return sorted(found, key=lambda each: -each.elapsed_ms)
+
+    def _gauges(self) -> Gauges:
+        outboxes = self._readers.outboxes | ({"log": self._log} if self._log else {})
+        return Gauges(
+            open_requests=len(self._open),
+            buffered_bytes=self._shared.budget.used,
+            tasks=len(asyncio.all_tasks()),
+            dropped={name: outbox.dropped for name, outbox in outboxes.items()},
+        )

@@ -1,6 +1,8 @@
+import asyncio
 import secrets
 from collections.abc import Mapping
 
+from stallproxy.proxy.budget import Budget
 from stallproxy.proxy.forwarding import VIA_PREFIX
 from stallproxy.proxy.targets import targets_of
 from stallproxy.proxy.upstream import Upstream
@@ -15,3 +17,5 @@ class Shared:
         self.via = VIA_PREFIX + secrets.token_hex(6)
         self.targets = targets_of(settings)
         self.upstream = Upstream(settings, environ)
+        self.budget = Budget(settings.max_buffered)
+        self.inflating = asyncio.Lock()

@@ -37,6 +37,20 @@ def reset(transport: asyncio.Transport) -> None:
     transport.abort()
 
 
+def unsent(transport: asyncio.Transport) -> int:
+    """With the kernel's share where it tells: ours moves only once megabytes of that are gone."""
+    size = transport.get_write_buffer_size()
+    if sys.platform == "linux" and (sock := transport.get_extra_info("socket")) is not None:
+        import fcntl
+        import termios
+
+        with suppress(OSError, ValueError):
+            size += int.from_bytes(
+                fcntl.ioctl(sock.fileno(), termios.TIOCOUTQ, bytes(4)), sys.byteorder
+            )
+    return size
+
+
 def raise_file_limit() -> None:
     """Each stream takes two descriptors, and the usual soft limit is 256 or 1,024."""
     if sys.platform != "win32":

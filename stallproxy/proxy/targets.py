@@ -12,7 +12,7 @@ from stallproxy.dialects.payload import encode
 from stallproxy.proxy import forwarding
 from stallproxy.proxy.call import Outgoing
 from stallproxy.proxy.incoming import Incoming
-from stallproxy.settings import Settings
+from stallproxy.settings import Settings, SettingsError, is_loopback
 from stallproxy.watch.health import Health
 
 # An allow-list, because a gateway's secret can stand in a header of any name.
@@ -39,18 +39,23 @@ class Target:
     def __post_init__(self) -> None:
         self.name = forwarding.public(self.url)
 
+    @property
+    def stores_a_key(self) -> bool:
+        in_query = any(map(_is_key, self.url.raw_query_string.split("&")))
+        return bool(self.api_key or self.url.user or self.url.password or in_query)
+
     def outgoing(
         self, incoming: Incoming, via: str, *, pooled: bool, document: dict[str, Any] | None
     ) -> Outgoing:
         """`document` takes the place of the client's body."""
-        headers, body = self._headers(incoming), incoming.body
+        headers = self._headers(incoming)
         headers.add("Via", via)
         if incoming.request.wants_stream:
             headers["Accept-Encoding"] = "identity"
         if self.model and "model" in (asked := document or incoming.document() or {}):
             document = asked | {"model": self.model}
+        body = incoming.body if document is None else encode(document)
         if document is not None:
-            body = encode(document)
             headers.popall("Content-Encoding", None)
         return Outgoing(incoming.http.method, self._url(incoming), headers, body, pooled)
 
@@ -94,4 +99,10 @@ def targets_of(settings: Settings) -> list[Target]:
     targets = [Target(settings.upstream)]
     for url, api_key, model in settings.fallbacks or ():
         targets.append(Target(url, origin(url) != origin(settings.upstream), api_key, model))
+    exposed = not is_loopback(settings.host) and settings.token is None
+    if exposed and any(target.stores_a_key for target in targets):
+        raise SettingsError(
+            f"token: whoever reaches {settings.host} could spend the keys that the proxy stores: "
+            "set token, or listen on 127.0.0.1"
+        )
     return targets

@@ -6,6 +6,7 @@ import math
 import ssl
 from collections.abc import Mapping
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, Final, Protocol
 from urllib import request as urllib_request
 
@@ -97,6 +98,7 @@ class Upstream:
     """
 
     def __init__(self, settings: Settings, environ: Mapping[str, str]) -> None:
+        self.in_container = "container" in environ or Path("/.dockerenv").exists()
         self._proxies = _proxies(environ)
         for url in (settings.upstream, *(each.url for each in settings.fallbacks or ())):
             self.proxy_for(url)  # a bad proxy address is to stop start-up, not a request

@@ -3,7 +3,6 @@
 import queue
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Final, Generic, TypeVar
 
 T = TypeVar("T")
@@ -17,16 +16,22 @@ class Outbox(Generic[T]):
         deliver: Callable[[list[T]], None],
         *,
         on_first_drop: Callable[[str], None],
+        on_close: Callable[[], None] = lambda: None,
         capacity: int = CAPACITY,
+        warm_up: bool = False,
     ) -> None:
+        """`warm_up` delivers an empty batch first, so that trouble shows at start-up."""
         self.dropped = 0
         self._deliver = deliver
         self._on_first_drop = on_first_drop
+        self._on_close = on_close
         self._capacity = capacity
+        self._has_warned = False
         self._lock = threading.Lock()
-        self._queue: queue.SimpleQueue[T | threading.Event] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[T | None] = queue.SimpleQueue()
         # A daemon, since it may be blocked for good when the process wants to exit.
-        threading.Thread(target=self._run, daemon=True).start()
+        self._thread = threading.Thread(target=self._run, args=[warm_up], daemon=True)
+        self._thread.start()
 
     def put(self, item: T) -> None:
         if self._queue.qsize() < self._capacity:
@@ -36,29 +41,31 @@ class Outbox(Generic[T]):
 
     def close(self, timeout: float = 2.0) -> None:
         """Deliver what is queued, unless that takes too long."""
-        done = threading.Event()
-        self._queue.put(done)
-        done.wait(timeout)
+        self._queue.put(None)
+        self._thread.join(timeout)
 
-    def _run(self) -> None:
-        while True:
-            batch, item = list[T](), self._queue.get()
-            with suppress(queue.Empty):
-                while not isinstance(item, threading.Event):
-                    batch.append(item)
-                    if len(batch) == _BATCH:
-                        break
-                    item = self._queue.get_nowait()
-            try:
-                if batch:
-                    self._deliver(batch)
-            except Exception as error:
-                self._drop(len(batch), str(error))
-            if isinstance(item, threading.Event):
-                return item.set()
+    def _run(self, warm_up: bool) -> None:
+        if warm_up:
+            self._attempt([])
+        while (item := self._queue.get()) is not None:
+            batch = [item]
+            while len(batch) < _BATCH and not self._queue.empty():
+                if (item := self._queue.get()) is None:
+                    self._queue.put(None)
+                    break
+                batch.append(item)
+            self._attempt(batch)
+        self._on_close()
+
+    def _attempt(self, batch: list[T]) -> None:
+        try:
+            self._deliver(batch)
+        except Exception as error:
+            self._drop(len(batch), str(error))
 
     def _drop(self, count: int, why: str) -> None:
         with self._lock:
-            first, self.dropped = self.dropped == 0, self.dropped + count
+            first, self._has_warned = not self._has_warned, True
+            self.dropped += count
         if first:
             self._on_first_drop(why)

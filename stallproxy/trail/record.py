@@ -1,5 +1,6 @@
 """What is kept of a request. Never a prompt, an answer, a key or a query string."""
 
+from datetime import datetime
 from enum import StrEnum, auto
 
 import msgspec
@@ -19,6 +20,8 @@ class Try(msgspec.Struct, frozen=True, kw_only=True):
     upstream: str
     status: int | None
     fault: str | None
+    mid_answer: bool
+    """The fault came after content."""
     start_ms: int
     first_content_ms: int | None
     duration_ms: int
@@ -50,3 +53,25 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     upstream_request_id: str | None = None
     thread_id: str | None = None
     run_id: str | None = None
+
+
+class OpenRequest(msgspec.Struct, frozen=True, kw_only=True):
+    request_id: str
+    path: str
+    model: str | None
+    upstream: str | None
+    phase: str
+    attempts: int
+    silence_ms: int
+    limit_ms: int | None
+    elapsed_ms: int
+
+
+def stamp(moment: datetime) -> str:
+    """For moments in UTC, these sort as text."""
+    return moment.isoformat(timespec="milliseconds")
+
+
+def printable(text: str) -> str:
+    """Strangers choose some words, and those must not drive a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)

@@ -74,6 +74,8 @@ class Clocks:
         self._paused_at: float | None = None
         self._heard_at = self._progress_at = now
         self._second_look_at: float | None = None
+        self._remarked_on: float | None = None
+        self._stopped = False
 
     def pause(self, now: float) -> None:
         if self._paused_at is None:
@@ -83,6 +85,14 @@ class Clocks:
         if self._paused_at is not None:
             self.paused_total += now - self._paused_at
             self._paused_at = None
+
+    @property
+    def paused(self) -> bool:
+        return self._paused_at is not None
+
+    def stop(self) -> None:
+        """From now on they measure, but never run out."""
+        self._stopped = True
 
     def heard(self, now: float) -> None:
         moment = self._charged(now)
@@ -99,6 +109,17 @@ class Clocks:
         """When `check` could next find something, if the clocks keep running."""
         return max(min(self._deadlines()), self._second_look_at or -OFF) + self.paused_total
 
+    def next_remark(self) -> float:
+        if self._remarked_on == self._heard_at:
+            return OFF
+        return self._heard_at + self.allowances.silence.seconds / 3 + self.paused_total
+
+    def remark(self, now: float) -> bool:
+        """True once for each silence that reaches a third of its limit."""
+        if due := now >= self.next_remark():
+            self._remarked_on = self._heard_at
+        return due
+
     def check(self, now: float) -> Ending | None:
         moment = self._charged(now)
         silence_due, progress_due = self._deadlines()
@@ -114,6 +135,8 @@ class Clocks:
         return _ran_out(Fault.NO_PROGRESS, "made no progress: no content", self.allowances.progress)
 
     def _deadlines(self) -> tuple[float, float]:
+        if self._stopped:
+            return OFF, OFF
         silence, progress = self.allowances
         return self._heard_at + silence.seconds, self._progress_at + progress.seconds
 

@@ -52,6 +52,7 @@ def is_transient(status: int) -> bool:
     return status in (408, 429) or status >= 500
 
 
+CHECK_BASE_URL: Final = "Check that upstream is the API's base URL, which often ends in /v1"
 WHOLE: Final = Ending(relayable=True)
 ABANDONED: Final = Ending()
 """Nobody wants the rest. No fault of the upstream."""
@@ -77,7 +78,7 @@ def not_a_stream(got: str, quote: str | None = None) -> Ending:
         fault=Fault.NOT_A_STREAM,
         what=f"a stream was asked for, but the upstream answered 200 with {got}",
         quote=quote,
-        advice="Check that upstream is the API's base URL, which often ends in /v1",
+        advice=CHECK_BASE_URL,
     )
 
 

@@ -4,9 +4,10 @@
    clients ignore an error that comes after them.
 2. Where a retry is possible, so does everything else before the first content, and an upstream's
    error waits for the decision on it.
-3. Past the size limit, everything is released and the stream goes on live.
+3. Once there is no more room, everything is released and the stream goes on live.
 """
 
+from collections.abc import Callable
 from enum import Enum, auto
 
 from msgspec.structs import replace
@@ -22,9 +23,10 @@ class Keep(Enum):
 
 
 class Hold:
-    def __init__(self, keep: Keep, *, max_size: int) -> None:
+    def __init__(self, keep: Keep, *, fits: Callable[[int], bool]) -> None:
+        """`fits` is told each new size of what is held, and says whether there is room."""
         self._keep = keep
-        self._max_size = max_size
+        self._fits = fits
         self._most = Kind.KEEPALIVE
         self._given_up = False
         # One buffer and one frame that sums it up: a list of tiny frames would dwarf their bytes.
@@ -46,7 +48,7 @@ class Hold:
                 ready.append(frame)
             else:
                 self._add(frame)
-                if len(self._bytes) > self._max_size:
+                if not self._fits(len(self._bytes)):
                     ready += self.release()
         return ready
 
@@ -82,5 +84,6 @@ class Hold:
             return []
         held = replace(self._summary, raw=bytes(self._bytes))
         self._bytes.clear()
+        self._fits(0)
         self._summary = self._content_at = self._error_at = None
         return [held]

@@ -2,7 +2,7 @@
 
 import sys
 import zlib
-from typing import Final, Protocol
+from typing import Final, Protocol, TypeVar
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -11,6 +11,7 @@ else:
 
 SLICE: Final = 2**16
 ENCODINGS: Final = ("gzip", "x-gzip", "deflate", "zstd")
+Bytes = TypeVar("Bytes", bytes, bytearray)
 
 
 class CorruptError(Exception):
@@ -57,15 +58,21 @@ class Inflater:
         return zlib.decompressobj(-zlib.MAX_WBITS if headerless else zlib.MAX_WBITS | 32)
 
 
-def inflate_start(data: bytes, encoding: str, limit: int) -> bytes:
+def inflate_start(data: Bytes, encoding: str, limit: int) -> Bytes | bytearray:
     """A plain copy of about the first `limit` bytes. Empty if there is no way to get one."""
-    if encoding not in ENCODINGS:
-        return b"" if encoding else data
-    inflater, plain = Inflater(encoding), bytearray()
-    inflater.feed(data)
-    try:
-        while len(plain) < limit and (piece := inflater.read()):
-            plain += piece
-    except CorruptError:
-        return b""
-    return bytes(plain)
+    if not encoding:
+        return data
+    plain = bytearray()
+    if encoding in ENCODINGS:
+        inflater = Inflater(encoding)
+        try:
+            # Fed in slices, since zlib copies all that it has not used yet with each read.
+            for start in range(0, len(data), SLICE):
+                inflater.feed(bytes(data[start : start + SLICE]))
+                while len(plain) < limit and (piece := inflater.read()):
+                    plain += piece
+                if len(plain) >= limit:
+                    break
+        except CorruptError:
+            plain.clear()
+    return plain

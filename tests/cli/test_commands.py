@@ -9,26 +9,12 @@ import sys
 import pytest
 
 from stallproxy import __version__
-from stallproxy.cli import main
 from stallproxy.mock.server import Then, head
 from stallproxy.settings import Settings
 from tests.chat import DONE, PATH, REQUEST, WHOLE, say
 from tests.rig import HEALTHY, STALLPROXY, clean_environment, launched, until
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and pipes")
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    def run(*argv):
-        try:
-            status = main(argv)
-        except SystemExit as leaving:
-            status = leaving.code
-        return status, "".join(capsys.readouterr())
-
-    monkeypatch.chdir(tmp_path)
-    return run
 
 
 def test_help_and_version(run):
@@ -89,7 +75,8 @@ async def test_the_proxy_in_front_of_the_mock_logs_json_and_stops_on_sigterm(tmp
     assert process.returncode == 0
     assert b"gap_timeout 500ms (follows first_timeout" in banner
     lines = [json.loads(line) for line in log.splitlines()]
-    assert [(line["event"], line.get("outcome")) for line in lines[:3]] == [
+    assert [(line["event"], line.get("outcome")) for line in lines[:4]] == [
+        ("silence", None),
         ("fault", None),
         ("request", "failed"),
         ("request", "refused"),

@@ -39,7 +39,7 @@ async def test_faults_before_content_are_unseen(rig, dialect, logs):
     record = await proxy.record()
     assert (record.outcome, record.fault) == ("recovered", "stalled")
     assert [each.fault for each in record.tries] == ["empty", "upstream_error", "stalled", None]
-    assert [line["event"] for line in logs] == ["fault", "retry"] * 3
+    assert [line["event"] for line in logs if line["event"] != "silence"] == ["fault", "retry"] * 3
 
 
 async def test_the_last_empty_is_an_http_error_that_blames_the_provider(rig):

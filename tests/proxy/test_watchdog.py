@@ -223,3 +223,14 @@ async def test_the_drain_lets_short_streams_finish_and_tells_the_rest(rig):
     short, long = sorted(await asking, key=lambda answer: answer.seconds)
     assert short.body.endswith(DONE)
     assert (long.fault, long.error["code"]) == ("shutdown", "503")
+
+
+async def test_a_crash_of_the_proxys_own_is_an_error_frame_too(rig, monkeypatch, caplog):
+    def crash(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr("stallproxy.watch.stream.Watch.close", crash)
+    answer = await (await rig([head(), say("a")])).ask()
+    assert (answer.deltas(), answer.fault) == ("a", "internal")
+    assert [line.exc_info[0] for line in caplog.records] == [MemoryError]
+    caplog.clear()

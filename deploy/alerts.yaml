@@ -1,0 +1,20 @@
+# Example Prometheus rules. Tune the shares to what `stallproxy report` shows as usual.
+groups:
+  - name: stallproxy
+    rules:
+      - alert: LLMUpstreamFaulty
+        expr: |
+          sum by (upstream) (rate(stallproxy_attempts_total{result="fault"}[30m]))
+            / sum by (upstream) (rate(stallproxy_attempts_total[30m])) > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of attempts at {{ $labels.upstream }} have a fault"
+      - alert: LLMRequestsFailing
+        expr: |
+          sum(rate(stallproxy_requests_total{outcome="failed"}[15m]))
+            / sum(rate(stallproxy_requests_total[15m])) > 0.02
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests fail in spite of retries"

@@ -1,0 +1,44 @@
+# stallproxy as a native sidecar: it starts before the app, and stops after it.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: app
+spec:
+  selector:
+    matchLabels: {app: app}
+  template:
+    metadata:
+      labels: {app: app}
+    spec:
+      terminationGracePeriodSeconds: 60 # for the app, and then for drain_timeout
+      initContainers:
+        - name: stallproxy
+          image: stallproxy # as you pushed it
+          restartPolicy: Always
+          env:
+            - {name: STALLPROXY_UPSTREAM, value: "https://api.openai.com/v1"}
+            - {name: STALLPROXY_MAX_REQUEST_SIZE, value: 64MiB}
+            - {name: STALLPROXY_MAX_BUFFERED, value: 192MiB}
+          ports:
+            - {name: stallproxy, containerPort: 8484}
+          startupProbe:
+            httpGet: {path: /_stallproxy/health, port: 8484}
+            periodSeconds: 1
+            failureThreshold: 30
+          livenessProbe:
+            httpGet: {path: /_stallproxy/health, port: 8484}
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: 100m, memory: 96Mi}
+            limits: {memory: 512Mi}
+          securityContext:
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: app
+          image: your-app
+          env:
+            - {name: OPENAI_BASE_URL, value: "http://127.0.0.1:8484/v1"}

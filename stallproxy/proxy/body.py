@@ -1,0 +1,72 @@
+"""Reading a request's body, and a plain copy of it, within the limits."""
+
+import asyncio
+from typing import Final
+
+from aiohttp import HttpVersion11, web
+
+from stallproxy.proxy.budget import Claim
+from stallproxy.proxy.guards import RejectedError
+from stallproxy.settings import Settings
+from stallproxy.units import OFF, format_duration, format_size
+from stallproxy.watch.inflate import inflate_start
+
+SMALL: Final = 2**16
+"""A body of this size is taken however much is buffered."""
+_QUICKLY_INFLATED: Final = 2**20
+
+
+async def read_body(http: web.BaseRequest, settings: Settings, claim: Claim) -> bytearray:
+    _admit(http.content_length or 0, settings, claim)
+    expects = http.headers.get("Expect", "").lower() == "100-continue"
+    if expects and http.version >= HttpVersion11 and http.transport:
+        http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    body = bytearray()  # grown in place: joining pieces would take twice the memory
+    while piece := await _next_piece(http, settings.client_timeout):
+        body += piece
+        if len(body) > claim.size:
+            _admit(len(body), settings, claim)
+    return body
+
+
+def encoding_of(http: web.BaseRequest) -> str:
+    return http.headers.get("Content-Encoding", "").strip().lower().replace("identity", "")
+
+
+async def inflated(body: bytearray, encoding: str, limit: int, turn: asyncio.Lock) -> bytearray:
+    """Large ones take a thread, so that streams go on, and take turns, so that memory holds."""
+    plain = inflate_start(body, encoding, min(limit + 1, _QUICKLY_INFLATED))
+    if encoding and _QUICKLY_INFLATED <= len(plain) <= limit:
+        async with turn:
+            plain = await asyncio.to_thread(lambda: inflate_start(body, encoding, limit + 1))
+    if len(plain) > limit:
+        del plain  # or the error's traceback would keep it
+        message = f"the request inflates to more than {format_size(limit)}: raise max_request_size"
+        raise RejectedError(413, "too_large", message)
+    return plain
+
+
+def _admit(size: int, settings: Settings, claim: Claim) -> None:
+    if size > settings.max_request_size:
+        limit = format_size(settings.max_request_size)
+        message = f"the request is larger than {limit}: raise max_request_size"
+        raise RejectedError(413, "too_large", message)
+    if not claim.resize(size, granted=SMALL):
+        limit = format_size(settings.max_buffered)
+        message = (
+            f"this request does not fit in the {limit} for buffers: retry, or raise max_buffered"
+        )
+        raise RejectedError(503, "overloaded", message)
+
+
+async def _next_piece(http: web.BaseRequest, timeout: float) -> bytes:
+    try:
+        if timeout == OFF or http.content.is_eof():
+            return await http.content.readany()
+        async with asyncio.timeout(timeout):
+            return await http.content.readany()
+    except web.RequestPayloadError:
+        raise RejectedError(400, "bad_request", "the request's body is malformed") from None
+    except TimeoutError:
+        message = f"no more of the request came for {format_duration(timeout)} (client_timeout)"
+        raise RejectedError(408, "client_timeout", message) from None

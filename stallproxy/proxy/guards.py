@@ -1,0 +1,68 @@
+"""Who may use the proxy. No I/O."""
+
+import hmac
+from base64 import b64decode
+from contextlib import suppress
+from ipaddress import ip_address
+from typing import Final
+
+from multidict import MultiMapping
+from yarl import URL
+
+from stallproxy.dialects.base import Failure
+from stallproxy.settings import Settings, is_loopback
+
+_FRIENDLY_HOST: Final = "host.docker.internal"
+
+
+class RejectedError(Exception):
+    """The proxy answers this request itself, with an error."""
+
+    def __init__(self, status: int, name: str, message: str) -> None:
+        super().__init__(f"stallproxy: {message}")
+        self.status, self.name = status, name
+
+    def failure(self, request_id: str) -> Failure:
+        return Failure(self.name, self.status, str(self), request_id, self.status < 500)
+
+
+def check_host(headers: MultiMapping[str], settings: Settings) -> None:
+    """A web page can point its own name at 127.0.0.1, but it cannot hide that name."""
+    if "Host" not in headers or not is_loopback(settings.host):
+        return
+    host = _host_of(f"//{headers['Host']}")
+    with suppress(ValueError):
+        ip_address(host)
+        return
+    if not is_loopback(host) and host not in (_FRIENDLY_HOST, *(settings.allowed_hosts or ())):
+        message = "the request's Host is not this machine's: add it to allowed_hosts if it is yours"
+        raise RejectedError(403, "forbidden", message)
+
+
+def check_token(headers: MultiMapping[str], settings: Settings, *, or_basic: bool) -> None:
+    if settings.token is None:
+        return
+    offered = headers.get("X-Stallproxy-Token", "").encode(errors="surrogateescape")
+    scheme, _, credentials = headers.get("Authorization", "").partition(" ")
+    if or_basic and not offered and scheme.lower() == "basic":
+        with suppress(ValueError):
+            offered = b64decode(credentials).partition(b":")[2]
+    if not hmac.compare_digest(offered, settings.token.encode(errors="surrogateescape")):
+        message = "this proxy has a token: send it in the X-Stallproxy-Token header"
+        raise RejectedError(401, "unauthorized", message)
+
+
+def from_foreign_page(headers: MultiMapping[str], settings: Settings) -> bool:
+    """Any page that the user has open can make the browser post to loopback."""
+    origin = headers.get("Origin")
+    if origin is None:
+        return headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
+    own = origin.lower() == f"http://{headers.get('Host', '')}".lower()
+    return not own and _host_of(origin) not in (settings.allowed_hosts or ())
+
+
+def _host_of(url: str) -> str:
+    try:
+        return (URL(url).raw_host or "").rstrip(".")
+    except ValueError:
+        return ""

@@ -1,0 +1,113 @@
+"""A call under its clocks.
+
+The clocks run only while a caller is waiting here, so a slow client pauses them by itself, and
+aiohttp stops reading the socket once its buffer is full.
+"""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+from typing import TypeVar
+
+from stallproxy.proxy.alarm import Alarm
+from stallproxy.proxy.call import Call, Outgoing
+from stallproxy.proxy.tape import Tape
+from stallproxy.proxy.upstream import Upstream
+from stallproxy.watch.clocks import Allowance, Clocks
+from stallproxy.watch.endings import Ending, unreachable
+from stallproxy.watch.shape import Head
+
+T = TypeVar("T")
+
+
+class Line:
+    def __init__(
+        self,
+        upstream: Upstream,
+        outgoing: Outgoing,
+        clocks: Clocks,
+        *,
+        on_overdue: Callable[[Ending], None],
+        on_quiet: Callable[[float, Allowance], None],
+    ) -> None:
+        self.size = 0
+        self.whole = False
+        """The body has been read to a clean end."""
+        self.tap: Callable[[bytes], None] | None = None
+        self.tape: Tape | None = None
+        self._clocks = clocks
+        self._on_overdue, self._on_quiet = on_overdue, on_quiet
+        self._closed = False
+        self._waiter: asyncio.Future[None] | None = None
+        self._alarm = Alarm(self._wake)
+        self.call = Call(upstream, outgoing, on_life=self._heard, on_change=self._wake)
+
+    async def head(self) -> Head | Ending | None:
+        """The reply's head, or why there is none. None once the line is closed."""
+        return await self._wait_for(self._take_head)
+
+    async def read(self) -> bytes | None:
+        """Empty at the end of the body. None once the line is closed."""
+        return await self._wait_for(self._take_body)
+
+    def close(self) -> None:
+        if self.tape:
+            self.tape.read(self.call.take())
+            self.tape.end(self.call.state)
+        self._closed = True
+        self.call.close()
+        self._alarm.cancel()
+        self._wake()
+
+    def _take_head(self) -> Head | Ending | None:
+        self.call.raise_if_crashed()
+        if self.tape and self.call.head:
+            self.tape.head(self.call.head)
+        return self.call.failure or self.call.head
+
+    def _take_body(self) -> bytes | None:
+        if not (data := self.call.take()):
+            self.whole = self.call.over and not self.call.broken
+            return data if self.call.over else None
+        self.size += len(data)
+        if self.tape:
+            self.tape.read(data)
+        if self.tap:
+            self.tap(data)
+        return data
+
+    async def _wait_for(self, take: Callable[[], T | None]) -> T | None:
+        clocks = self._clocks
+        if not self._closed:
+            clocks.resume(monotonic())
+            self._check_clocks()  # under a flood of keep-alives, the check below is never reached
+        try:
+            while not self._closed:
+                if (found := take()) is not None:
+                    return found
+                self._check_clocks()
+                if not self._closed:
+                    self._alarm.ring_by(min(clocks.next_check(), clocks.next_remark()))
+                    self._waiter = asyncio.get_running_loop().create_future()
+                    await self._waiter
+            return None
+        finally:
+            clocks.pause(monotonic())
+
+    def _check_clocks(self) -> None:
+        clocks, now = self._clocks, monotonic()
+        if clocks.remark(now):
+            self._on_quiet(clocks.silence(now), clocks.allowances.silence)
+        if ending := clocks.check(now):
+            reached = self.call.reached
+            self._on_overdue(
+                ending if reached else unreachable("no connection in time", status=504)
+            )
+
+    def _heard(self) -> None:
+        self._clocks.heard(monotonic())
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)

@@ -1,0 +1,104 @@
+"""Prometheus metrics. Where OpenTelemetry's GenAI conventions have a name, it is used."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Final
+
+import prometheus_client as prometheus
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from stallproxy.trail.record import Outcome, Record
+from stallproxy.watch.endings import Fault
+
+MEDIA_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
+MAX_MODELS: Final = 50
+_SECONDS: Final = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640, 1280)
+_TOKENS: Final = tuple(4**power for power in range(11))
+
+
+@dataclass(frozen=True)
+class Gauges:
+    open_requests: int
+    buffered_bytes: int
+    tasks: int
+    dropped: Mapping[str, int]
+
+
+class Metrics(Collector):
+    def __init__(self, gauges: Callable[[], Gauges]) -> None:
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._gauges = gauges
+        self._models: set[str] = set()
+        self._registry = prometheus.CollectorRegistry()
+        self._registry.register(self)
+        prometheus.ProcessCollector(registry=self._registry)
+        self._requests = self._counter("requests", "Client requests, by how they ended", "outcome")
+        self._faults = self._counter("faults", "Attempts with a fault, mended or not", "fault")
+        self._attempts = self._counter("attempts", "Upstream requests", "upstream", "result")
+        self._duration = self._histogram(
+            "gen_ai_server_request_duration_seconds", "A request's whole time", "error_type"
+        )
+        self._first = self._histogram(
+            "gen_ai_server_time_to_first_token_seconds", "The wait for content, retries included"
+        )
+        self._gap = self._histogram(
+            "stallproxy_longest_gap_seconds", "A stream's longest silence after its first content"
+        )
+        self._tokens = self._histogram(
+            "gen_ai_client_token_usage",
+            "As the upstream counts",
+            "gen_ai_token_type",
+            buckets=_TOKENS,
+        )
+        for outcome in Outcome:  # from zero, or rate() would miss the first of each
+            self._requests.labels(outcome)
+        for fault in Fault:
+            self._faults.labels(fault)
+
+    def add(self, record: Record) -> None:
+        self._requests.labels(record.outcome).inc()
+        for each in record.tries:
+            refused = "refused" if (each.status or 0) >= 400 else "ok"
+            self._attempts.labels(each.upstream, "fault" if each.fault else refused).inc()
+            if each.fault:
+                self._faults.labels(each.fault).inc()
+        model, whole = self._model(record), record.outcome in (Outcome.OK, Outcome.RECOVERED)
+        error = (
+            "" if whole else (record.outcome is Outcome.FAILED and record.fault) or record.outcome
+        )
+        self._duration.labels(model, error).observe(record.duration_ms / 1000)
+        if record.first_content_ms is not None:
+            self._first.labels(model).observe(record.first_content_ms / 1000)
+        if record.longest_gap_ms is not None:
+            self._gap.labels(model).observe(record.longest_gap_ms / 1000)
+        if record.output_tokens is not None:
+            self._tokens.labels(model, "output").observe(record.output_tokens)
+
+    def text(self) -> bytes:
+        return prometheus.generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        now = self._gauges()
+        yield GaugeMetricFamily("stallproxy_open_requests", "Requests under way", now.open_requests)
+        yield GaugeMetricFamily("stallproxy_buffered_bytes", "Of max_buffered", now.buffered_bytes)
+        yield GaugeMetricFamily("stallproxy_tasks", "Tasks on the event loop", now.tasks)
+        dropped = CounterMetricFamily("stallproxy_dropped", "What was not written", labels=["sink"])
+        for sink, count in now.dropped.items():
+            dropped.add_metric([sink], count)
+        yield dropped
+
+    def _model(self, record: Record) -> str:
+        """Clients choose these, so only so many get a label, and none that was refused."""
+        if record.model and record.status == 200 and len(self._models) < MAX_MODELS:
+            self._models.add(record.model)
+        return record.model if record.model in self._models else "other"
+
+    def _counter(self, name: str, about: str, *labels: str) -> prometheus.Counter:
+        return prometheus.Counter(f"stallproxy_{name}", about, labels, registry=self._registry)
+
+    def _histogram(
+        self, name: str, about: str, *labels: str, buckets: tuple[float, ...] = _SECONDS
+    ) -> prometheus.Histogram:
+        labels = ("gen_ai_request_model", *labels)
+        return prometheus.Histogram(name, about, labels, registry=self._registry, buckets=buckets)

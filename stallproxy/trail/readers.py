@@ -1,0 +1,59 @@
+"""Handing each record to all that read it."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Final
+
+import structlog
+
+from stallproxy.settings import Settings
+from stallproxy.trail import capture
+from stallproxy.trail.capture import Capture
+from stallproxy.trail.outbox import Outbox
+from stallproxy.trail.record import Record
+from stallproxy.trail.store import Writer
+
+RECENT_FAULTS: Final = 50
+_QUEUED_CAPTURES: Final = 16
+_log: Final = structlog.get_logger()
+
+
+class Readers:
+    def __init__(self, settings: Settings, *others: Callable[[Record], None]) -> None:
+        self.recent_faults: deque[Record] = deque(maxlen=RECENT_FAULTS)
+        self.outboxes: dict[str, Outbox[Any]] = {}
+        self._others = others
+        if path := settings.trail_path:
+            writer = Writer(path, settings.retention)
+            warn = partial(_warn, "records are not reaching the trail; streams are unaffected")
+            self.outboxes["trail"] = Outbox(
+                writer.write, on_first_drop=warn, on_close=writer.close, warm_up=True
+            )
+        if settings.capture:
+            warn = partial(_warn, "captures are being dropped; streams are unaffected")
+            self.outboxes["capture"] = Outbox(
+                partial(capture.save, settings.capture),
+                on_first_drop=warn,
+                capacity=_QUEUED_CAPTURES,
+                warm_up=True,
+            )
+
+    def add(self, record: Record, captures: list[Capture]) -> None:
+        if record.fault:
+            self.recent_faults.appendleft(record)
+        if trail := self.outboxes.get("trail"):
+            trail.put(record)
+        for each in captures:
+            self.outboxes["capture"].put(each)
+        for reader in self._others:
+            reader(record)
+
+    def close(self) -> None:
+        """Blocks while what is queued is written."""
+        for outbox in self.outboxes.values():
+            outbox.close()
+
+
+def _warn(event: str, why: str) -> None:
+    _log.warning(event, why=why)

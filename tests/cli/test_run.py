@@ -1,0 +1,108 @@
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.chat import WHOLE
+from tests.rig import HEALTHY, STALLPROXY, clean_environment
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+NOWHERE = "--upstream=http://127.0.0.1:9"
+
+ASKS = """
+import json, os, sys, urllib.request
+print(json.dumps({"argv": sys.argv[1:], "input": input(), **os.environ}))
+reply = urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", b"{}")
+sys.stderr.buffer.write(reply.read())
+sys.exit(7)
+"""
+COUNTS = """
+import signal, sys, time
+caught = []
+for number in (signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, lambda number, _: caught.append(number))
+print("ready", flush=True)
+while not caught:
+    time.sleep(0.01)
+time.sleep(0.2)
+sys.exit(len(caught))
+"""
+
+
+async def start(folder, *argv, environ=None, **options):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | options
+    environ = clean_environment(folder, **environ or {})
+    return await asyncio.create_subprocess_exec(
+        *STALLPROXY, "run", *argv, cwd=folder, env=environ, **pipes
+    )
+
+
+async def test_the_command_has_the_streams_the_status_and_the_addresses(rig, tmp_path):
+    mock = await rig.serve(HEALTHY)
+    environ = {"OPENAI_BASE_URL": f"{mock.url}/v1", "STALLPROXY_PORT": str(mock.url.port)}
+    environ |= {"HTTP_PROXY": "http://127.0.0.1:9", "NO_PROXY": "a.test"}
+    argv = ("--set-env", "OTHER", "--observe", "--", sys.executable, "-c", ASKS, "--port", "--")
+    process = await start(tmp_path, *argv, environ=environ)
+    out, err = await process.communicate(b"typed\n")
+    seen = json.loads(out)
+    assert (process.returncode, err, seen["argv"], seen["input"]) == (
+        7,
+        WHOLE,
+        ["--port", "--"],
+        "typed",
+    )
+    assert seen["OPENAI_BASE_URL"] == f"{seen['OTHER']}/v1" == f"{seen['STALLPROXY_URL']}/v1"
+    assert seen["NO_PROXY"] == "a.test,127.0.0.1" and "Via" in mock.visits[0].http.headers
+    assert json.loads(next(tmp_path.rglob("run.log")).read_text())["outcome"] == "ok"
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+async def test_a_signal_reaches_the_command_once(tmp_path, name):
+    argv = (NOWHERE, "--", sys.executable, "-c", COUNTS)
+    process = await start(tmp_path, *argv, start_new_session=True)
+    await process.stdout.readline()
+    process.send_signal(signal.Signals[name])
+    assert await process.wait() == 1
+
+
+async def test_so_does_ctrl_c_on_a_terminal(tmp_path):
+    ours, theirs = os.openpty()
+    login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+    argv = [
+        sys.executable,
+        "-c",
+        login,
+        *STALLPROXY,
+        "run",
+        NOWHERE,
+        "--",
+        sys.executable,
+        "-c",
+        COUNTS,
+    ]
+    process = subprocess.Popen(argv, stdin=theirs, cwd=tmp_path, env=clean_environment(tmp_path))
+    os.close(theirs)
+    shown = b""
+    while b"ready" not in shown:
+        shown += os.read(ours, 999)
+    os.write(ours, b"\x03")
+    assert process.wait(10) == 1 and b"run.log" in shown
+    os.close(ours)
+
+
+@pytest.mark.parametrize(
+    ("command", "status"), [(["no-such-program"], 127), (["sh", "-c", "kill -9 $$"], 137)]
+)
+async def test_statuses_are_a_shells(tmp_path, command, status):
+    process = await start(tmp_path, NOWHERE, "--", *command)
+    assert b"Traceback" not in (await process.communicate())[1] and process.returncode == status
+
+
+def test_mistakes(run):
+    assert "after --" in run("run", NOWHERE)[1]
+    assert "only a variable's name" in run("run", NOWHERE, "--set-env=A=b", "--", "true")[1]
+    assert "upstream: not set" in run("run", "--", "true")[1]

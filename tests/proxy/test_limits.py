@@ -1,0 +1,122 @@
+import asyncio
+import gzip
+import itertools
+import json
+import socket
+import sys
+import zlib
+
+import aiohttp
+import pytest
+
+from stallproxy.mock.server import Then, head
+from tests.chat import DONE, PATH, REQUEST, WHOLE, say
+from tests.rig import HEALTHY, launched, until
+
+MIB = 2**20
+
+
+def padded(size):
+    return REQUEST | {"padding": "x" * size}
+
+
+def raw_request(length):
+    return f"POST {PATH} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n".encode()
+
+
+async def test_past_max_buffered_large_bodies_get_503_until_there_is_room(rig):
+    proxy = await rig(
+        [head(), Then.FREEZE], HEALTHY, attempts=2, heartbeat="10ms", max_buffered="1MiB"
+    )
+    async with proxy.open(body=padded(MIB - 500)):
+        refused = await proxy.ask(body=padded(MIB // 4))
+        assert refused.status == 503 and "max_buffered" in refused.error["message"]
+        assert (await proxy.ask(body=padded(2000))).body.endswith(DONE)
+    await proxy.record(2)
+    assert (await proxy.ask(body=padded(MIB // 4))).body.endswith(DONE)
+    await proxy.record(3)
+    assert proxy.proxy._shared.budget.used == 0
+
+
+async def test_past_max_buffered_a_hold_is_released(rig):
+    long = say("x" * 9000)
+    proxy = await rig([head(), long], HEALTHY, attempts=2, hold="all", max_buffered="8KiB")
+    assert (await proxy.ask()).body.startswith(long)
+
+
+async def test_a_large_compressed_body_is_read_and_one_that_inflates_too_far_is_refused(rig):
+    proxy, zipped = await rig(HEALTHY, max_request_size="3MiB"), {"Content-Encoding": "gzip"}
+    small, large = (gzip.compress(json.dumps(padded(n * MIB)).encode(), 1) for n in (2, 4))
+    assert (await proxy.ask(body=small, headers=zipped)).body == WHOLE
+    assert ((await proxy.record()).model, proxy.visits[0].body) == ("m", small)
+    refused = await proxy.ask(body=large, headers=zipped)
+    assert refused.status == 413 and "max_request_size" in refused.error["message"]
+
+
+@pytest.mark.both_loops
+@pytest.mark.parametrize("reads", [False, True])
+async def test_client_timeout_drops_a_client_that_takes_nothing_but_not_a_slow_one(rig, reads):
+    endless = itertools.chain([head()], itertools.repeat(say("x" * 50_000)))
+    proxy, loop = await rig(endless, client_timeout="400ms"), asyncio.get_running_loop()
+    with socket.socket() as sock:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 8192)
+        sock.connect((proxy.url.host, proxy.url.port))
+        sock.sendall(raw_request(2) + b"{}")
+        sock.setblocking(False)
+        if reads:
+            for _ in range(40):
+                assert await loop.sock_recv(sock, 8192)
+                await asyncio.sleep(0.02)
+            assert not proxy.records
+        record = await proxy.record()
+    assert (record.outcome, record.fault) == ("client_gone", None)
+    assert await proxy.upstream_let_go()
+
+
+async def test_a_client_that_stops_in_mid_request_gets_408(rig):
+    proxy = await rig(HEALTHY, client_timeout="50ms")
+    reader, writer = await asyncio.open_connection(proxy.url.host, proxy.url.port)
+    writer.write(raw_request(100) + b"{")
+    assert b" 408 " in await reader.readline() and not proxy.visits
+    writer.close()
+
+
+def bomb(start):
+    """A gigabyte of one byte, in a megabyte."""
+    packer = zlib.compressobj(9, wbits=31)
+    opening = packer.compress(start) + packer.flush(zlib.Z_FULL_FLUSH)
+    return opening + (packer.compress(b"x" * MIB) + packer.flush(zlib.Z_FULL_FLUSH)) * 1024
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+async def test_under_a_memory_cap_each_excess_is_refused_beside_a_healthy_stream(rig, tmp_path):
+    import resource
+
+    def healthy(_):
+        yield head()
+        while not done:
+            sent.append(say(str(len(sent))))
+            yield from (sent[-1], 0.02)
+        yield DONE
+
+    async def too_much():
+        for _ in range(200):
+            yield bytes(MIB)
+
+    done, sent = False, []
+    endless = itertools.chain([head(), b"data: "], itertools.repeat(b"x" * MIB))
+    mock = await rig.serve(healthy, endless, [head(content_encoding="gzip"), bomb(b"data: ")])
+    async with launched(tmp_path, "--upstream", mock.url) as (process, proxy):
+        resource.prlimit(process.pid, resource.RLIMIT_AS, (512 * MIB, 512 * MIB))
+        beside = asyncio.create_task(proxy.ask())
+        await until(lambda: sent)
+        for _ in range(2):
+            assert "max_frame_size" in (await proxy.ask()).error["message"]
+        zipped = {"body": bomb(b'{"a":"'), "headers": {"Content-Encoding": "gzip"}}
+        for answer in await asyncio.gather(*(proxy.ask(**zipped) for _ in range(4))):
+            assert "max_request_size" in answer.error["message"]
+        async with aiohttp.ClientSession() as session:
+            response = await session.post(f"{proxy.url}{PATH}", data=too_much())
+            assert "max_request_size" in await response.text()
+        done = True
+        assert (await beside).body == b"".join(sent) + DONE

@@ -1,0 +1,124 @@
+import asyncio
+import json
+import sqlite3
+import sys
+from contextlib import closing, suppress
+
+import aiohttp
+import msgspec
+import pytest
+
+from stallproxy.trail import store
+from stallproxy.trail.store import TrailError, Writer
+from stallproxy.units import OFF
+from tests.chat import PATH, REQUEST, WHOLE
+from tests.rig import HEALTHY, launched, until
+from tests.trail.records import record, tried
+
+
+def written(path, *records, retention=OFF):
+    with closing(Writer(path, retention)) as writer:
+        writer.write(list(records))
+    return path
+
+
+def read(path):
+    with store.reading(path) as database:
+        assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        return list(store.records(database, ""))
+
+
+def test_records_come_back_whole_and_oldest_first(tmp_path):
+    new = record(tried("empty"), tried(), reasoning_only=True, thread_id="ü", output_tokens=2**52)
+    old = record(days_ago=1)
+    assert read(written(tmp_path / "new/a ?#%.db", new, old)) == json.loads(
+        msgspec.json.encode([old, new])
+    )
+
+
+def test_old_records_and_their_faults_are_pruned(tmp_path):
+    ages = [record(tried("empty"), days_ago=days) for days in (31, 29)]
+    path = written(tmp_path / "t.db", *ages, retention=30 * 86400)
+    assert [each["time"] for each in read(path)] == [ages[1].time]
+    with store.reading(path) as database:
+        assert database.execute("SELECT time FROM faults").fetchall() == [(ages[1].time,)]
+
+
+def altered(path, statement):
+    with closing(sqlite3.connect(path)) as database:
+        database.execute(statement)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda path: path.write_bytes(b"notes " * 999), "is damaged"),
+        (lambda path: written(path).write_bytes(path.read_bytes()[:5000]), "is damaged"),
+        (lambda path: altered(written(path), "PRAGMA user_version = 2"), "newer stallproxy"),
+        (lambda path: altered(path, "CREATE TABLE mine (a)"), "another program's"),
+    ],
+    ids=["text", "cut", "newer", "foreign"],
+)
+def test_a_file_that_cannot_be_used_is_named_and_left_as_it_is(tmp_path, spoil, words):
+    spoil(path := tmp_path / "t.db")
+    before = path.read_bytes()
+    for use in (read, lambda path: written(path, record())):
+        with pytest.raises(TrailError, match=words):
+            use(path)
+    assert path.read_bytes() == before
+
+
+async def test_two_proxies_share_one_trail(rig, tmp_path):
+    proxies = [await rig(HEALTHY, trail=str(tmp_path / "t.db")) for _ in range(2)]
+    answers = await asyncio.gather(*(proxy.ask() for proxy in proxies * 60))
+    await asyncio.gather(*(proxy.proxy.stop() for proxy in proxies))
+    ids = sorted(answer.headers["X-Stallproxy-Request-Id"] for answer in answers)
+    assert sorted(each["request_id"] for each in read(tmp_path / "t.db")) == ids
+
+
+async def test_the_trail_opens_whole_after_a_sigkill_under_load(rig, tmp_path):
+    mock, path = await rig.serve(HEALTHY), tmp_path / "t.db"
+
+    async def load():
+        with suppress(aiohttp.ClientError):
+            while True:
+                await proxy.ask()
+
+    argv = ("--upstream", mock.url, "--trail", path, "--log-level=error")
+    async with launched(tmp_path, *argv) as (process, proxy):
+        loading = asyncio.gather(*(load() for _ in range(8)))
+        await until(lambda: len(mock.visits) > 150 and len(read(path)) > 50)
+        process.kill()
+        await loading
+    count = len(read(path))
+    assert count > 50 and len(read(written(path, record()))) == count + 1
+
+
+async def test_a_full_disk_costs_only_records_and_one_warning(rig, tmp_path, logs, monkeypatch):
+    def tiny(writer, usual=Writer._open):
+        database = usual(writer)
+        database.execute("PRAGMA max_page_count = 8")  # SQLITE_FULL, as from the disk
+        return database
+
+    monkeypatch.setattr(Writer, "_open", tiny)
+    proxy = await rig(HEALTHY, trail=str(tmp_path / "t.db"))
+    assert {(await proxy.ask()).body for _ in range(40)} == {WHOLE}
+    await until(lambda: logs)
+    metrics = (await proxy.get("/_stallproxy/metrics")).body.decode()
+    assert 'stallproxy_dropped_total{sink="trail"} 0.0' not in metrics and 'sink="trail"' in metrics
+    await proxy.proxy.stop()
+    (warning,) = logs
+    assert "disk is full" in warning["why"] and 0 < len(read(tmp_path / "t.db")) < 40
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+async def test_nothing_private_reaches_the_default_trail_or_the_log(rig, tmp_path):
+    mock = await rig.serve([HEALTHY[0], WHOLE.replace(b"Good", b"hush-hush")[:-200]])
+    async with launched(tmp_path, "--upstream", f"{mock.url}?key=hush-hush") as (process, proxy):
+        asked = REQUEST | {"messages": [{"content": "hush-hush"}]}
+        await proxy.ask(f"{PATH}?a=hush-hush", asked, headers={"Authorization": "hush-hush"})
+        process.terminate()
+        assert b"hush-hush" not in b"".join(await process.communicate())
+    (path,) = tmp_path.rglob("trail.db")
+    assert [each["fault"] for each in read(path)] == ["truncated"]
+    assert b"hush-hush" not in path.read_bytes()
