@@ -1,13 +1,12 @@
 """The command line, one file a command."""
 
 import argparse
-import importlib
 import sys
 from collections.abc import Sequence
 from typing import Final
 
 from stallproxy import __version__
-from stallproxy.settings import SettingsError
+from stallproxy.cli.startup import load_command
 
 COMMANDS: Final = {
     "serve": "run the proxy (the default)",
@@ -23,8 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     named = bool(words) and words[0] in COMMANDS
     name = words.pop(0) if named else "serve"
     listing = "\n".join(f"  {command:8}{summary}" for command, summary in COMMANDS.items())
-    # Imported on demand, so that the proxy pays for no other command's libraries.
-    command = importlib.import_module(f"stallproxy.cli.{name}")
+    command = load_command(name)
+    from stallproxy.settings import SettingsError  # only now that it is loaded
+
     parser = argparse.ArgumentParser(
         prog=f"stallproxy {name}" if named else "stallproxy",
         usage="%(prog)s [options]" if named else "%(prog)s [command] [options]",

@@ -2,15 +2,12 @@
 
 import asyncio
 import signal
-import sys
 from collections.abc import Callable, Coroutine, Iterable
-from contextlib import suppress
-from typing import Any, Final, TypeVar
+from typing import Any, TypeVar
 
 from stallproxy.proxy.sockets import raise_file_limit
 
 T = TypeVar("T")
-_M_ARENA_MAX: Final = -8
 
 
 def run(main: Coroutine[Any, Any, T], *, more_files: bool = True) -> T:
@@ -21,15 +18,6 @@ def run(main: Coroutine[Any, Any, T], *, more_files: bool = True) -> T:
     except ImportError:
         return asyncio.run(main)
     return uvloop.run(main)
-
-
-def use_one_heap() -> None:
-    """glibc reserves 64 MiB for each thread's own, which counts against `ulimit -v`."""
-    if sys.platform == "linux":
-        with suppress(ImportError, OSError, AttributeError):
-            import ctypes
-
-            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def on_signals(names: Iterable[str], callback: Callable[[signal.Signals], None]) -> None:

@@ -26,7 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     given = gather(arguments, os.environ, Path(".env"))
     settings = given.settings()
-    loop.use_one_heap()
     log = Log(level=settings.log_level, style=settings.log_format)
     for warning in given.warnings:
         structlog.get_logger().warning(warning)

@@ -4,7 +4,21 @@ from typing import Any, Final
 
 import msgspec
 
-from stallproxy.dialects.base import Dialect, Failure, Kind, Seen, Stage, Stop
+from stallproxy.dialects.base import (
+    FINISHED,
+    KEEPALIVE,
+    OPEN,
+    OTHER,
+    SEALED_REASONING,
+    STRUCTURE,
+    TEXT,
+    TOOL,
+    Dialect,
+    Failure,
+    Kind,
+    Seen,
+    Stop,
+)
 from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig, sse
 from stallproxy.dialects.request import Body, Request
 
@@ -21,17 +35,17 @@ class _Event(msgspec.Struct):
 _decode: Final = Decoder(_Event).decode
 # For each type of block or delta that can be empty: what it is, and the key that fills it.
 _FILLED_BY: Final = {
-    "text": (Kind.TEXT, "text"),
-    "text_delta": (Kind.TEXT, "text"),
-    "thinking": (Kind.SEALED_REASONING, "thinking"),
-    "thinking_delta": (Kind.SEALED_REASONING, "thinking"),
-    "signature_delta": (Kind.SEALED_REASONING, "signature"),
-    "redacted_thinking": (Kind.SEALED_REASONING, "data"),
-    "tool_use": (Kind.TOOL, "input"),
-    "server_tool_use": (Kind.TOOL, "input"),
-    "mcp_tool_use": (Kind.TOOL, "input"),
-    "input_json_delta": (Kind.TOOL, "partial_json"),
-    "compaction": (Kind.OTHER, "content"),
+    "text": (TEXT, "text"),
+    "text_delta": (TEXT, "text"),
+    "thinking": (SEALED_REASONING, "thinking"),
+    "thinking_delta": (SEALED_REASONING, "thinking"),
+    "signature_delta": (SEALED_REASONING, "signature"),
+    "redacted_thinking": (SEALED_REASONING, "data"),
+    "tool_use": (TOOL, "input"),
+    "server_tool_use": (TOOL, "input"),
+    "mcp_tool_use": (TOOL, "input"),
+    "input_json_delta": (TOOL, "partial_json"),
+    "compaction": (OTHER, "content"),
 }
 _STOPS: Final = {"end_turn": Stop.PLAIN, "stop_sequence": Stop.PLAIN, "tool_use": Stop.UNEXPLAINED}
 
@@ -57,7 +71,7 @@ class Anthropic(Dialect):
     def read(self, data: bytes) -> Kind:
         event = _decode(data)
         if event is None:
-            return Kind.STRUCTURE if data == b"[DONE]" else self._unknown()
+            return STRUCTURE if data == b"[DONE]" else self._unknown()
         match event.type:
             case "content_block_delta":
                 return self._read_piece(event.delta)
@@ -68,32 +82,32 @@ class Anthropic(Dialect):
             case "content_block_stop":
                 self.patient = True
                 # A call with no arguments has had no content of its own until now.
-                return self._content(Kind.TOOL) if self._in_tool_call else Kind.STRUCTURE
+                return self._content(TOOL) if self._in_tool_call else STRUCTURE
             case "message_start":
                 self._read_stop(event.message)
                 blocks = as_list(dig(event.message, "content"))
-                return self._content(Kind.OTHER) if blocks else Kind.STRUCTURE
+                return self._content(OTHER) if blocks else STRUCTURE
             case "message_delta":
                 self.output_tokens = as_count(dig(event.usage, "output_tokens"))
                 details = dig(event.usage, "output_tokens_details")
                 self.reasoning_tokens = as_count(dig(details, "thinking_tokens"))
                 if self._read_stop(event.delta):
-                    self._move_to(Stage.FINISHED)
-                return Kind.STRUCTURE
+                    self._move_to(FINISHED)
+                return STRUCTURE
             case "message_stop":
                 return self._terminate()
             case "error":
                 return self._terminate(event.error or event.type)
             case "ping":
-                return Kind.KEEPALIVE
+                return KEEPALIVE
         return self._unknown()
 
     def _read_piece(self, piece: object) -> Kind:
-        kind, key = _FILLED_BY.get(str(dig(piece, "type")), (Kind.OTHER, None))
+        kind, key = _FILLED_BY.get(str(dig(piece, "type")), (OTHER, None))
         value = dig(piece, key) if key else True
         if not value:
-            return Kind.STRUCTURE
-        self._move_to(Stage.OPEN)
+            return STRUCTURE
+        self._move_to(OPEN)
         return self._content(kind, value)
 
     def _read_stop(self, holder: object) -> bool:

@@ -46,6 +46,11 @@ class Stage(IntEnum):
     """That event is an error."""
 
 
+# For the code that runs with every frame: in Python 3.11, `Kind.TEXT` costs as much as a call.
+KEEPALIVE, STRUCTURE, REASONING, SEALED_REASONING, TEXT, OTHER, TOOL = Kind
+OPEN, CLOSING, FINISHED, ENDED, FAILED = Stage
+
+
 class Stop(Enum):
     """What a finish reason says about an answer with nothing in it."""
 
@@ -182,7 +187,7 @@ class Dialect:
 
     def _content(self, kind: Kind, text: object = None) -> Kind:
         """Note content, with its text where it has any."""
-        if not isinstance(text, str):
+        if not isinstance(text, str) or not text[-1:].isspace():
             self.blank_run = 0
         elif text.isspace():
             self.blank_run += len(text)
@@ -200,7 +205,7 @@ class Dialect:
         return Kind.STRUCTURE
 
     def _move_to(self, stage: Stage) -> None:
-        if self.stage < Stage.ENDED:
+        if self.stage < ENDED:
             self.stage = stage
 
     def _mark_choice(self, index: object, *, done: bool) -> None:
@@ -215,7 +220,7 @@ class Dialect:
     def _continue_choice(self, index: object, kind: Kind) -> None:
         """New content takes back a finish reason."""
         done = self._choice_done.get(index)
-        if done is None or (done and kind >= Kind.REASONING):
+        if done is None or (done and kind >= REASONING):
             self._mark_choice(index, done=False)
 
     # The proxy's own words

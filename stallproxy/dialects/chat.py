@@ -4,7 +4,20 @@ from typing import Any, Final
 
 import msgspec
 
-from stallproxy.dialects.base import COMMENT, Dialect, Kind, Seen, Stop
+from stallproxy.dialects.base import (
+    COMMENT,
+    KEEPALIVE,
+    OTHER,
+    REASONING,
+    SEALED_REASONING,
+    STRUCTURE,
+    TEXT,
+    TOOL,
+    Dialect,
+    Kind,
+    Seen,
+    Stop,
+)
 from stallproxy.dialects.payload import Decoder, as_count, as_text, dig, has, sse
 
 
@@ -73,28 +86,29 @@ class Chat(Dialect):
             self.identity = {"id": chunk.id, "created": chunk.created, "model": chunk.model}
         if chunk.usage:
             self._read_usage(chunk.usage)
-        kind = Kind.STRUCTURE
+        kind = STRUCTURE
         for choice in chunk.choices or ():
-            kind = max(kind, self._read_choice(choice))
+            if (found := self._read_choice(choice)) > kind:
+                kind = found
         if chunk.error:
             self._terminate(chunk.error)
         elif chunk.choices is None and chunk.type is not None:
-            return Kind.KEEPALIVE if chunk.type in _PINGS else self._unknown()
+            return KEEPALIVE if chunk.type in _PINGS else self._unknown()
         elif chunk.choices is None and not (chunk.id or chunk.usage or data == b"{}"):
             return self._unknown()
         return kind
 
     def _read_choice(self, choice: _Choice) -> Kind:
-        kind = Kind.STRUCTURE
+        kind = STRUCTURE
         if isinstance(choice.delta, _Delta):
             kind = self._read_delta(choice.delta)
         elif choice.delta or any(dig(choice.message, key) for key in ("content", "tool_calls")):
-            kind = self._content(Kind.OTHER)
+            kind = self._content(OTHER)
         if choice.text:
-            kind = max(kind, self._content(Kind.TEXT, choice.text))
-        if kind >= Kind.REASONING and kind is not Kind.OTHER:
+            kind = max(kind, self._content(TEXT, choice.text))
+        if kind >= REASONING and kind is not OTHER:
             # Servers buffer a tool call without announcing it. Healthy reasoning flows steadily.
-            self.patient = kind is Kind.TOOL or (kind is Kind.TEXT and self.request.declares_tools)
+            self.patient = kind is TOOL or (kind is TEXT and self.request.declares_tools)
         if choice.finish_reason:
             self._read_finish(choice)
             self._mark_choice(choice.index or 0, done=True)
@@ -103,53 +117,53 @@ class Chat(Dialect):
         return kind
 
     def _read_delta(self, delta: _Delta) -> Kind:
-        kind = Kind.STRUCTURE
+        kind = STRUCTURE
         if reasoning := delta.reasoning or delta.reasoning_content or delta.reasoning_text:
-            kind = self._content(Kind.REASONING, reasoning)
+            kind = self._content(REASONING, reasoning)
         if delta.reasoning_details:
             kind = max(kind, self._read_details(delta.reasoning_details, counted=bool(reasoning)))
         if delta.reasoning_opaque or delta.thinking_blocks:
-            kind = self._content(Kind.SEALED_REASONING)
+            kind = self._content(SEALED_REASONING)
         if isinstance(delta.content, list):
             kind = max([kind, *map(self._read_part, delta.content)])
         elif delta.content:
-            kind = self._content(Kind.TEXT, delta.content)
+            kind = self._content(TEXT, delta.content)
         if delta.refusal or delta.audio or delta.images or delta.annotations:
-            kind = self._content(Kind.OTHER, delta.refusal or None)
+            kind = self._content(OTHER, delta.refusal or None)
         if delta.executed_tools:
-            kind = self._content(Kind.OTHER)
+            kind = self._content(OTHER)
         if delta.tool_calls or delta.function_call:
             kind = max(kind, self._read_calls(delta))
         return kind
 
     def _read_details(self, details: object, *, counted: bool) -> Kind:
         if not isinstance(details, list):
-            return self._content(Kind.OTHER)
+            return self._content(OTHER)
         if any(dig(detail, "signature") or dig(detail, "data") for detail in details):
-            return self._content(Kind.SEALED_REASONING)
+            return self._content(SEALED_REASONING)
         text = "".join(as_text(dig(d, "text") or dig(d, "summary")) or "" for d in details)
         if text and any(str(dig(d, "format")).startswith("anthropic") for d in details):
-            return self._content(Kind.SEALED_REASONING, text)  # its signature comes at the end
-        return self._content(Kind.REASONING, text) if text and not counted else Kind.STRUCTURE
+            return self._content(SEALED_REASONING, text)  # its signature comes at the end
+        return self._content(REASONING, text) if text and not counted else STRUCTURE
 
     def _read_part(self, part: object) -> Kind:
         """Mistral sends content as a list of typed parts."""
         name = dig(part, "type")
         if name not in ("text", "thinking"):
-            return self._content(Kind.OTHER)
+            return self._content(OTHER)
         if not (value := dig(part, name)):
-            return Kind.STRUCTURE
-        return self._content(Kind.OTHER if name == "text" else Kind.SEALED_REASONING, value)
+            return STRUCTURE
+        return self._content(OTHER if name == "text" else SEALED_REASONING, value)
 
     def _read_calls(self, delta: _Delta) -> Kind:
         calls = delta.tool_calls or [{"function": delta.function_call}]
-        kind = Kind.STRUCTURE
+        kind = STRUCTURE
         for call in calls if isinstance(calls, list) else [calls]:
             function = dig(call, "function")
             if not isinstance(function, dict) or function.get("name") or dig(call, "id"):
-                kind = self._content(Kind.TOOL)
+                kind = self._content(TOOL)
             elif arguments := function.get("arguments"):
-                kind = self._content(Kind.TOOL, arguments)
+                kind = self._content(TOOL, arguments)
         return kind
 
     def _read_finish(self, choice: _Choice) -> None:

@@ -5,7 +5,19 @@ from typing import Any, Final
 
 import msgspec
 
-from stallproxy.dialects.base import Dialect, Failure, Kind, Seen, Stage, Stop
+from stallproxy.dialects.base import (
+    FINISHED,
+    OTHER,
+    SEALED_REASONING,
+    STRUCTURE,
+    TEXT,
+    TOOL,
+    Dialect,
+    Failure,
+    Kind,
+    Seen,
+    Stop,
+)
 from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig, sse
 from stallproxy.dialects.request import Body
 
@@ -58,12 +70,12 @@ class Gemini(Dialect):
             self.output_tokens, self.reasoning_tokens = (answer or 0) + (thoughts or 0), thoughts
         if blocked := as_text(dig(chunk.prompt_feedback, "blockReason")):
             self.finish_reason, self.stop = blocked, Stop.DELIBERATE
-            self._move_to(Stage.FINISHED)
-        return max([Kind.STRUCTURE, *map(self._read_candidate, chunk.candidates or ())])
+            self._move_to(FINISHED)
+        return max([STRUCTURE, *map(self._read_candidate, chunk.candidates or ())])
 
     def _read_candidate(self, candidate: _Candidate) -> Kind:
         parts = as_list(dig(candidate.content, "parts"))
-        kind = max([Kind.STRUCTURE, *map(self._read_part, parts)])
+        kind = max([STRUCTURE, *map(self._read_part, parts)])
         reason = as_text(candidate.finish_reason)
         if reason and reason != "FINISH_REASON_UNSPECIFIED":
             self.finish_reason = reason
@@ -76,12 +88,12 @@ class Gemini(Dialect):
     def _read_part(self, part: object) -> Kind:
         if not isinstance(part, dict) or part.keys() - _NO_CONTENT:
             self.patient = True  # a call, code or an image: more may be in the making
-            return self._content(Kind.TOOL if dig(part, "functionCall") else Kind.OTHER)
+            return self._content(TOOL if dig(part, "functionCall") else OTHER)
         if text := part.get("text"):
             thought = bool(part.get("thought"))
             self.patient = thought or self.request.declares_tools
-            return self._content(Kind.SEALED_REASONING if thought else Kind.TEXT, text)
-        return Kind.STRUCTURE
+            return self._content(SEALED_REASONING if thought else TEXT, text)
+        return STRUCTURE
 
     @classmethod
     def heartbeat(cls, seen: Seen) -> bytes:

@@ -4,7 +4,19 @@ from typing import Any, Final
 
 import msgspec
 
-from stallproxy.dialects.base import Dialect, Failure, Framing, Kind, Seen, Stop
+from stallproxy.dialects.base import (
+    OTHER,
+    REASONING,
+    STRUCTURE,
+    TEXT,
+    TOOL,
+    Dialect,
+    Failure,
+    Framing,
+    Kind,
+    Seen,
+    Stop,
+)
 from stallproxy.dialects.payload import Decoder, as_count, as_text, dig, encode
 from stallproxy.dialects.request import Body
 
@@ -53,15 +65,15 @@ class Ollama(Dialect):
         return kind
 
     def _read_output(self, line: _Line) -> Kind:
-        kind = Kind.STRUCTURE
+        kind = STRUCTURE
         if thinking := line.thinking or dig(line.message, "thinking"):
-            kind, self.patient = self._content(Kind.REASONING, thinking), False
+            kind, self.patient = self._content(REASONING, thinking), False
         if text := line.response or dig(line.message, "content"):
-            kind, self.patient = self._content(Kind.TEXT, text), self.request.declares_tools
+            kind, self.patient = self._content(TEXT, text), self.request.declares_tools
         if line.image or dig(line.message, "images"):
-            kind = self._content(Kind.OTHER)
+            kind = self._content(OTHER)
         if dig(line.message, "tool_calls"):
-            kind, self.patient = self._content(Kind.TOOL), True
+            kind, self.patient = self._content(TOOL), True
         return kind
 
     @classmethod

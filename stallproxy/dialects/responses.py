@@ -5,7 +5,21 @@ from typing import Any, Final
 
 import msgspec
 
-from stallproxy.dialects.base import COMMENT, Dialect, Failure, Kind, Seen, Stage, Stop
+from stallproxy.dialects.base import (
+    COMMENT,
+    FINISHED,
+    KEEPALIVE,
+    OTHER,
+    SEALED_REASONING,
+    STRUCTURE,
+    TEXT,
+    TOOL,
+    Dialect,
+    Failure,
+    Kind,
+    Seen,
+    Stop,
+)
 from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig, sse
 from stallproxy.dialects.request import Body
 
@@ -55,15 +69,15 @@ class Responses(Dialect):
     def read(self, data: bytes) -> Kind:
         if data == b"[DONE]":
             # No terminal here, yet the SDK stops reading at it and would miss our error.
-            self.quit = self.stage < Stage.FINISHED
-            return Kind.STRUCTURE
+            self.quit = self.stage < FINISHED
+            return STRUCTURE
         event = _decode(data)
         if event is None:
             return self._unknown()
         if (number := as_count(event.sequence_number)) is not None:
             self.sequence = number
         if event.type in ("keepalive", "ping"):
-            return Kind.KEEPALIVE
+            return KEEPALIVE
         if event.type == "error":
             return self._terminate(event.error or {"code": event.code, "message": event.message})
         if event.type in _OPENINGS or event.type in _TERMINALS:
@@ -77,7 +91,7 @@ class Responses(Dialect):
             fields = {"id": response.id, "created_at": response.created_at, "model": response.model}
             self.identity = {key: value for key, value in fields.items() if value is not None}
         if name in _OPENINGS:
-            return Kind.STRUCTURE
+            return STRUCTURE
         self.output_tokens = as_count(dig(response.usage, "output_tokens"))
         details = dig(response.usage, "output_tokens_details")
         self.reasoning_tokens = as_count(dig(details, "reasoning_tokens"))
@@ -85,32 +99,32 @@ class Responses(Dialect):
         self.finish_reason = as_text(dig(response.incomplete_details, "reason")) or status
         self.stop = Stop.PLAIN if status == "completed" else Stop.DELIBERATE
         self._terminate((response.error or status) if status == "failed" else None)
-        return max([Kind.STRUCTURE, *map(self._read_item, as_list(response.output))])
+        return max([STRUCTURE, *map(self._read_item, as_list(response.output))])
 
     def _read_output(self, event: _Event) -> Kind:
         subject, _, action = event.type.removeprefix("response.").rpartition(".")
         if subject == "output_item":
             done = action == "done"
             self.patient = done or dig(event.item, "type") != "message"
-            return self._read_item(event.item) if done else Kind.STRUCTURE
+            return self._read_item(event.item) if done else STRUCTURE
         kind = _kind_of(str(dig(event.part, "type") or subject))
         if action == "delta":
-            self.patient = kind not in (Kind.TEXT, Kind.OTHER)
-            return self._content(kind, event.delta) if event.delta else Kind.STRUCTURE
+            self.patient = kind not in (TEXT, OTHER)
+            return self._content(kind, event.delta) if event.delta else STRUCTURE
         self.patient |= action == "done"
         if subject.endswith(("_part", "_text")) and action in ("added", "done"):
             text = event.text or dig(event.part, "text") or dig(event.part, "refusal")
-            return self._content(kind) if text else Kind.STRUCTURE
-        return Kind.STRUCTURE if action in _TOOL_STATES else self._content(kind)
+            return self._content(kind) if text else STRUCTURE
+        return STRUCTURE if action in _TOOL_STATES else self._content(kind)
 
     def _read_item(self, item: object) -> Kind:
         """A finished item. Some arrive whole, with no delta before them."""
         if dig(item, "type") != "message":
             reasoning = dig(item, "type") == "reasoning"
-            return self._content(Kind.SEALED_REASONING if reasoning else Kind.TOOL)
+            return self._content(SEALED_REASONING if reasoning else TOOL)
         parts = as_list(dig(item, "content"))
         empty = all(dig(part, "type") == "output_text" and not dig(part, "text") for part in parts)
-        return Kind.STRUCTURE if empty else self._content(Kind.TEXT)
+        return STRUCTURE if empty else self._content(TEXT)
 
     @classmethod
     def heartbeat(cls, seen: Seen) -> bytes:
@@ -136,7 +150,7 @@ class Responses(Dialect):
 
 def _kind_of(subject: str) -> Kind:
     if subject == "output_text":
-        return Kind.TEXT
+        return TEXT
     if subject.startswith(("reasoning", "summary")):
-        return Kind.SEALED_REASONING
-    return Kind.TOOL if "call" in subject else Kind.OTHER
+        return SEALED_REASONING
+    return TOOL if "call" in subject else OTHER

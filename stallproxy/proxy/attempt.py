@@ -9,6 +9,7 @@ from typing import Final
 from stallproxy.dialects.base import Frame, error_message
 from stallproxy.dialects.payload import decode_object
 from stallproxy.proxy.call import Outgoing
+from stallproxy.proxy.express import Express
 from stallproxy.proxy.incoming import Incoming
 from stallproxy.proxy.line import Line
 from stallproxy.proxy.upstream import Upstream
@@ -112,13 +113,17 @@ class Attempt:
             room -= sum(len(frame.raw) + FRAME_OVERHEAD for frame in frames)
         self._ahead = ahead
 
-    async def frames(self) -> list[Frame]:
-        """A stream's next whole frames. Empty once there is an ending."""
+    async def frames(self, offer: Callable[[list[Frame]], bool] | None = None) -> list[Frame]:
+        """A stream's next whole frames. Empty once there is an ending.
+
+        Those that `offer` takes in the meantime, on the fast path, are not given again.
+        """
         watch, frames, self._ahead = self.watch, self._ahead, []
         assert watch is not None
+        express = Express(watch, self.clocks, offer) if offer else None
         while not frames and not watch.ending:
             try:
-                data = await self._inflated() if self._inflater else await self._next_bytes()
+                data = await (self._inflated() if self._inflater else self._next_bytes(express))
             except CorruptError as error:
                 frames = watch.close(monotonic(), broken=str(error))
             else:
@@ -126,6 +131,8 @@ class Attempt:
                     frames = watch.feed(data, monotonic())
                 elif data is not None:
                     frames = watch.close(monotonic(), broken=self.line.call.broken)
+                elif express:
+                    frames = express.left_over
             if watch.ending:
                 self._judge(watch.ending)
         return frames
@@ -175,10 +182,10 @@ class Attempt:
         if not self.spared:
             self.had_content, self.silence = self.has_content, self.clocks.silence(monotonic())
 
-    async def _next_bytes(self) -> bytes | None:
+    async def _next_bytes(self, express: Express | None = None) -> bytes | None:
         """Empty at the end of the body. None if there is an ending instead."""
         peeked, self._peeked = self._peeked, b""
-        return peeked or await self.line.read()
+        return peeked or await self.line.read(express)
 
     async def _inflated(self) -> bytes | None:
         assert self._inflater is not None

@@ -87,6 +87,11 @@ class Call:
             return "clean"
         return "closed" if self._lost or self.failure else "open"
 
+    def divert(self, shortcut: Callable[[bytes], None] | None) -> None:
+        """Have body bytes go there, and not to `take`, where the wire can manage it."""
+        if self._wire is not None and self._wire.listener is self:
+            self._wire.shortcut = shortcut
+
     def raise_if_crashed(self) -> None:
         if self._task.done() and not self._task.cancelled():
             self._task.result()
@@ -95,7 +100,7 @@ class Call:
         """Abort the connection, unless it has done its job and is back in the pool."""
         self._task.cancel()
         if self._wire is not None and self._wire.listener is self:
-            self._wire.listener = None
+            self._wire.listener = self._wire.shortcut = None
             if self._response is None:
                 self._wire.reset()
         if self._response is not None:
@@ -104,7 +109,7 @@ class Call:
     # What the wire tells
 
     def connected(self, wire: Wire) -> None:
-        self._wire, wire.listener = wire, self
+        self._wire, wire.listener, wire.shortcut = wire, self, None
         self.reached, self._lost = True, False
 
     def heard(self) -> None:

@@ -29,6 +29,7 @@ class Delivery:
         self.seam: Seam | None = Seam.UNSEEN if retrying else None
         """How another attempt could join what has gone out."""
         self._hold = self._new_hold()
+        self._mirrors = settings.mirror_reasoning
         self._splice: Splice | None = None
         self.continuation: Continuation | None = None
         """What the next attempt asks for, if not what the client did."""
@@ -56,12 +57,10 @@ class Delivery:
         """Relay a stream as far as it may go before a decision, and give what to decide on."""
         if attempt.watch and self._keep is Keep.NOTHING:
             self.downstream.start_stream()
-        while attempt.watch and not self._hold.has_error and (frames := await attempt.frames()):
-            if self._splice:
-                frames = self._splice.rewrite(frames)
-            if self._incoming.settings.mirror_reasoning:
-                frames = [mirrored(frame) for frame in frames]
-            self._send(self._hold.admit(frames))
+        while attempt.watch and not self._hold.has_error:
+            if not (frames := await attempt.frames(self._offer)):
+                break
+            self._deliver(frames)
             await self.downstream.flushed()
         ending = attempt.standing()
         assert ending is not None
@@ -89,6 +88,19 @@ class Delivery:
                 after_reasoning=self.has_content or noticed,
                 overlap=Overlap(resumed.prefill, resumed.whitespace) if resumed else None,
             )
+
+    def _offer(self, frames: list[Frame]) -> bool:
+        if self.downstream.reply.congested:
+            return False
+        self._deliver(frames)
+        return True
+
+    def _deliver(self, frames: list[Frame]) -> None:
+        if self._splice:
+            frames = self._splice.rewrite(frames)
+        if self._mirrors:
+            frames = [mirrored(frame) for frame in frames]
+        self._send(self._hold.admit(frames))
 
     def _notify(self, ending: Ending) -> bool:
         downstream, request, settings = (
@@ -121,5 +133,5 @@ class Delivery:
             self.seam = find_seam(
                 self.downstream.seen, self._incoming.request, may_resume=may_resume
             )
-        if self.seam is None:
+        if self.seam is None and self._incoming.body:
             self._incoming.let_body_go()

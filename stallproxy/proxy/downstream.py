@@ -8,7 +8,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from stallproxy.dialects import dialect_for_path
-from stallproxy.dialects.base import Dialect, Failure, Frame, Kind, Seen
+from stallproxy.dialects.base import KEEPALIVE, Dialect, Failure, Frame, Seen
 from stallproxy.dialects.payload import encode
 from stallproxy.proxy.alarm import Alarm
 from stallproxy.proxy.readwatch import ReadWatch
@@ -52,7 +52,7 @@ class Downstream:
 
     def expect_stream(self, head: Head, dialect: type[Dialect]) -> None:
         """The upstream has answered. Its head leaves with the first frame or heartbeat."""
-        if self.seen.most is Kind.KEEPALIVE:
+        if self.seen.most is KEEPALIVE:
             self.seen.dialect = dialect
         if not self.started:
             self._plan_stream(head, min(self._settings.heartbeat, self._quiet_limit))
@@ -65,14 +65,16 @@ class Downstream:
             self._alarm.ring_by(self._quiet_since + self._quiet_limit)
 
     def send(self, frames: list[Frame]) -> None:
-        if frames:
+        if not frames:
+            return
+        data = frames[0].raw if len(frames) == 1 else b"".join([frame.raw for frame in frames])
+        if self.seen.most is KEEPALIVE:
             self.start_stream()
-            data = b"".join([frame.raw for frame in frames])
-            if self._has_beaten and self.seen.most is Kind.KEEPALIVE:
+            if self._has_beaten:
                 data = data.removeprefix(BOM_UTF8)  # past the first byte, it would spoil a line
-            for frame in frames:
-                self.seen.note(frame)
-            self.write(data)
+        for frame in frames:
+            self.seen.note(frame)
+        self.write(data)
 
     def _plan_stream(self, head: Head, quiet_limit: float) -> None:
         headers = head.headers.copy()

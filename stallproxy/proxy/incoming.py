@@ -67,9 +67,8 @@ class Incoming:
 
     def let_body_go(self) -> None:
         """No retry can need it any more."""
-        if self.body:
-            self.body = bytearray()
-            self.claim.resize(0)
+        self.body = bytearray()
+        self.claim.resize(0)
 
 
 async def receive(

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from stallproxy.proxy.alarm import Alarm
 from stallproxy.proxy.call import Call, Outgoing
+from stallproxy.proxy.express import Express
 from stallproxy.proxy.tape import Tape
 from stallproxy.proxy.upstream import Upstream
 from stallproxy.watch.clocks import Allowance, Clocks
@@ -37,7 +38,8 @@ class Line:
         self.tape: Tape | None = None
         self._clocks = clocks
         self._on_overdue, self._on_quiet = on_overdue, on_quiet
-        self._closed = False
+        self._closed = self._handed_back = False
+        self._express: Express | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._alarm = Alarm(self._wake)
         self.call = Call(upstream, outgoing, on_life=self._heard, on_change=self._wake)
@@ -46,8 +48,9 @@ class Line:
         """The reply's head, or why there is none. None once the line is closed."""
         return await self._wait_for(self._take_head)
 
-    async def read(self) -> bytes | None:
-        """Empty at the end of the body. None once the line is closed."""
+    async def read(self, express: Express | None = None) -> bytes | None:
+        """Empty at the end of the body. None once the line is closed, or `express` hands back."""
+        self._express = None if self.tape else express
         return await self._wait_for(self._take_body)
 
     def close(self) -> None:
@@ -82,17 +85,20 @@ class Line:
             clocks.resume(monotonic())
             self._check_clocks()  # under a flood of keep-alives, the check below is never reached
         try:
-            while not self._closed:
+            while not self._closed and not self._handed_back:
                 if (found := take()) is not None:
                     return found
                 self._check_clocks()
                 if not self._closed:
-                    self._alarm.ring_by(min(clocks.next_check(), clocks.next_remark()))
+                    self._alarm.ring_by(min(clocks.next_check(), clocks.next_remark(monotonic())))
                     self._waiter = asyncio.get_running_loop().create_future()
+                    self.call.divert(self._shortcut if self._express else None)
                     await self._waiter
             return None
         finally:
             clocks.pause(monotonic())
+            self.call.divert(None)
+            self._express, self._handed_back = None, False
 
     def _check_clocks(self) -> None:
         clocks, now = self._clocks, monotonic()
@@ -108,6 +114,16 @@ class Line:
         self._clocks.heard(monotonic())
         self._wake()
 
+    def _shortcut(self, data: bytes) -> None:
+        assert self._express is not None
+        now = monotonic()
+        self._clocks.heard(now)
+        self.size += len(data)
+        if not self._express.take(data, now):
+            self._handed_back = True
+            self._wake()
+
     def _wake(self) -> None:
+        self.call.divert(None)
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)

@@ -17,13 +17,14 @@ class Reply(web.StreamResponse):
         self.head: Head | None = None
         """Set once it has left."""
         self._http = http
+        self._transport, self._protocol = http.transport, http.protocol
         self._in_chunks = False
         self._delimited = True
         self._keep_alive = http.keep_alive and http.version >= HttpVersion11
 
     @property
     def congested(self) -> bool:
-        return self._http.protocol.writing_paused
+        return self._protocol.writing_paused
 
     def start(self, head: Head) -> None:
         self.head = head
@@ -59,9 +60,8 @@ class Reply(web.StreamResponse):
         await self._http.writer.drain()
 
     def _put(self, data: bytes) -> None:
-        transport = self._http.transport
-        if transport is not None and not transport.is_closing():
-            transport.write(data)
+        if self._transport is not None and not self._transport.is_closing():
+            self._transport.write(data)
 
     # aiohttp calls these two after the handler, when all has been written.
 

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import math
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Final, Protocol
@@ -16,6 +16,7 @@ from aiohttp.connector import Connection
 from yarl import URL
 
 from stallproxy.proxy import sockets
+from stallproxy.proxy.express import unchunk
 from stallproxy.proxy.forwarding import MAX_FIELD_SIZE, MAX_FIELDS
 from stallproxy.settings import Settings, SettingsError, is_loopback
 from stallproxy.units import OFF
@@ -44,11 +45,23 @@ class Wire(ResponseHandler):
 
     listener: Listener | None = None
     requests = 0
+    shortcut: Callable[[bytes], None] | None = None
+    """Takes the body of a read that the parser need not see."""
+    _between_chunks = False
 
     def data_received(self, data: bytes) -> None:
+        body = unchunk(data)
+        if body and self._between_chunks and self.shortcut is not None:
+            return self.shortcut(body)
+        payload = self._payload
+        before = payload.total_bytes if payload else 0
         super().data_received(data)
+        # If the parser found the same body in this read, it stands where the read ends.
+        parsed = payload.total_bytes - before if payload else 0
+        self._between_chunks = 0 < len(body) == parsed
         if data and self.listener is not None:
             self.listener.heard()
+        return None
 
     def connection_lost(self, exc: BaseException | None) -> None:
         in_mid_body = self._payload is not None and not self._payload.is_eof()

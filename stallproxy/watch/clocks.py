@@ -86,21 +86,20 @@ class Clocks:
             self.paused_total += now - self._paused_at
             self._paused_at = None
 
-    @property
-    def paused(self) -> bool:
-        return self._paused_at is not None
-
     def stop(self) -> None:
         """From now on they measure, but never run out."""
         self._stopped = True
 
     def heard(self, now: float) -> None:
-        moment = self._charged(now)
-        self.longest_silence = max(self.longest_silence, moment - self._heard_at)
+        moment = (now if self._paused_at is None else self._paused_at) - self.paused_total
+        if moment - self._heard_at > self.longest_silence:
+            self.longest_silence = moment - self._heard_at
         self._heard_at = moment
 
     def progressed(self, now: float) -> None:
-        self._progress_at = self._charged(now)
+        self._progress_at = (
+            now if self._paused_at is None else self._paused_at
+        ) - self.paused_total
 
     def silence(self, now: float) -> float:
         return self._charged(now) - self._heard_at
@@ -109,14 +108,14 @@ class Clocks:
         """When `check` could next find something, if the clocks keep running."""
         return max(min(self._deadlines()), self._second_look_at or -OFF) + self.paused_total
 
-    def next_remark(self) -> float:
-        if self._remarked_on == self._heard_at:
-            return OFF
-        return self._heard_at + self.allowances.silence.seconds / 3 + self.paused_total
+    def next_remark(self, now: float) -> float:
+        """When `remark` could next be true: for this silence, or else for one that begins now."""
+        began = now if self._remarked_on == self._heard_at else self._heard_at + self.paused_total
+        return began + self.allowances.silence.seconds / 3
 
     def remark(self, now: float) -> bool:
         """True once for each silence that reaches a third of its limit."""
-        if due := now >= self.next_remark():
+        if due := now >= self.next_remark(now):
             self._remarked_on = self._heard_at
         return due
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Final, NamedTuple
 
-from stallproxy.dialects.base import Kind, Seen, Stage
+from stallproxy.dialects.base import KEEPALIVE, OPEN, REASONING, TEXT, Seen
 from stallproxy.dialects.request import Request
 from stallproxy.watch.endings import Ending, Fault
 
@@ -75,13 +75,13 @@ class Last(Enum):
 
 
 def find_seam(seen: Seen, request: Request, *, may_resume: bool) -> Seam | None:
-    if seen.most is Kind.KEEPALIVE:
+    if seen.most is KEEPALIVE:
         return Seam.UNSEEN
-    if not seen.dialect.splices or request.choices > 1 or seen.stage is not Stage.OPEN:
+    if not seen.dialect.splices or request.choices > 1 or seen.stage is not OPEN:
         return None
-    if seen.most is Kind.TEXT and may_resume:
+    if seen.most is TEXT and may_resume:
         return Seam.RESUME
-    return Seam.SPLICE if seen.most <= Kind.REASONING else None
+    return Seam.SPLICE if seen.most <= REASONING else None
 
 
 def decide(ending: Ending, situation: Situation) -> Plan | Last:

@@ -16,6 +16,7 @@ from stallproxy.dialects.base import Framing
 # every frame of a CR-only stream.
 _FRAME_END: Final = re.compile(rb"\n\n|\n\r\n|\r\r|\n\r(?=[^\n])")
 _LOOK_BACK: Final = 2
+_LF, _CR = b"\n\r"
 _BLANK_LINES: Final = re.compile(rb"[\r\n]+")
 _FIELDS: Final = (b":", b"data", b"event", b"id", b"retry")
 _BOM: Final = b"\xef\xbb\xbf"
@@ -64,6 +65,13 @@ class LineFramer(Framer):
 class SSEFramer(Framer):
     def feed(self, data: bytes) -> list[bytes]:
         pending = self.pending
+        if (
+            not pending
+            and 0 < data.find(b"\n\n") == len(data) - 2
+            and data[0] != _LF
+            and _CR not in data
+        ):
+            return [data]  # the usual read: exactly one frame
         scanned = max(len(pending) - _LOOK_BACK, 0)
         pending += data
         frames, start = [], 0
@@ -75,6 +83,9 @@ class SSEFramer(Framer):
 
     @staticmethod
     def data(frame: bytes) -> bytes:
+        before, _, value = frame.rstrip().partition(b"data:")
+        if _LF not in value and _CR not in value and (not before or before[-1] == _LF):
+            return value.lstrip()  # the usual frame: one data line, and that the last
         lines = frame.removeprefix(_BOM).splitlines()
         fields = (line.lstrip(b" ") for line in lines)
         return b"\n".join([field[5:] for field in fields if field.startswith(b"data:")]).strip()

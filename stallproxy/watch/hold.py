@@ -12,7 +12,16 @@ from enum import Enum, auto
 
 from msgspec.structs import replace
 
-from stallproxy.dialects.base import Frame, Kind, Stage
+from stallproxy.dialects.base import (
+    ENDED,
+    FAILED,
+    FINISHED,
+    KEEPALIVE,
+    OPEN,
+    REASONING,
+    TOOL,
+    Frame,
+)
 
 
 class Keep(Enum):
@@ -27,8 +36,10 @@ class Hold:
         """`fits` is told each new size of what is held, and says whether there is room."""
         self._keep = keep
         self._fits = fits
-        self._most = Kind.KEEPALIVE
+        self._most = KEEPALIVE
         self._given_up = False
+        self._flowing = False
+        """Only an error could still be held."""
         # One buffer and one frame that sums it up: a list of tiny frames would dwarf their bytes.
         self._bytes = bytearray()
         self._summary: Frame | None = None
@@ -41,6 +52,8 @@ class Hold:
 
     def admit(self, frames: list[Frame]) -> list[Frame]:
         """Take frames in, and give those that may go out now."""
+        if self._flowing and frames and frames[-1].stage is OPEN:
+            return frames
         ready: list[Frame] = []
         for frame in frames:
             if self._given_up or not self._waits(frame):
@@ -50,6 +63,7 @@ class Hold:
                 self._add(frame)
                 if not self._fits(len(self._bytes)):
                     ready += self.release()
+        self._flowing = self._most >= REASONING and self._keep in (Keep.NOTHING, Keep.START)
         return ready
 
     def release(self) -> list[Frame]:
@@ -62,18 +76,18 @@ class Hold:
     def _waits(self, frame: Frame) -> bool:
         self._most = max(self._most, frame.kind)
         retrying = self._keep is not Keep.NOTHING and frame.dialect.recoverable
-        if frame.stage is Stage.FAILED:
+        if frame.stage is FAILED:
             return retrying
-        if self._most < Kind.REASONING:
-            return retrying or frame.stage is not Stage.OPEN
-        if self._keep is Keep.TOOLS and self._most is Kind.TOOL and frame.dialect.splices:
-            return frame.stage < Stage.FINISHED
-        return retrying and self._keep is Keep.ALL and frame.stage < Stage.ENDED
+        if self._most < REASONING:
+            return retrying or frame.stage is not OPEN
+        if self._keep is Keep.TOOLS and self._most is TOOL and frame.dialect.splices:
+            return frame.stage < FINISHED
+        return retrying and self._keep is Keep.ALL and frame.stage < ENDED
 
     def _add(self, frame: Frame) -> None:
-        if frame.stage is Stage.FAILED and self._error_at is None:
+        if frame.stage is FAILED and self._error_at is None:
             self._error_at = len(self._bytes)
-        if frame.kind >= Kind.REASONING and self._content_at is None:
+        if frame.kind >= REASONING and self._content_at is None:
             self._content_at = len(self._bytes)
         kind = max(frame.kind, self._summary.kind) if self._summary else frame.kind
         self._summary = replace(frame, raw=b"", kind=kind)

@@ -1,7 +1,21 @@
 """One upstream stream under watch: bytes in; frames, allowances and a verdict out."""
 
 from stallproxy.dialects import dialect_for_first_frame
-from stallproxy.dialects.base import MAX_BLANK_RUN, Dialect, Frame, Kind, Stage, Stop, error_message
+from stallproxy.dialects.base import (
+    ENDED,
+    FINISHED,
+    KEEPALIVE,
+    MAX_BLANK_RUN,
+    OPEN,
+    OTHER,
+    REASONING,
+    Dialect,
+    Frame,
+    Kind,
+    Stage,
+    Stop,
+    error_message,
+)
 from stallproxy.dialects.payload import decode_object
 from stallproxy.dialects.request import Request
 from stallproxy.units import format_size
@@ -16,7 +30,7 @@ class Watch:
         self, dialect: type[Dialect], request: Request, limits: Limits, clocks: Clocks
     ) -> None:
         self.reader = dialect(request)
-        self.most = Kind.KEEPALIVE
+        self.most = KEEPALIVE
         self.chunks = 0
         self.continues = False
         """The client has content from an earlier attempt, so this one may have nothing to add."""
@@ -28,7 +42,7 @@ class Watch:
         self._stray_error: str | None = None
         self._limits = limits
         self._clocks = clocks
-        self._phase = (False, False, Stage.OPEN)
+        self._phase = (False, False, OPEN)
         clocks.allowances = limits.for_stream(content=False, patient=False)
 
     @property
@@ -37,7 +51,7 @@ class Watch:
 
     @property
     def finished(self) -> bool:
-        return self.reader.stage >= Stage.FINISHED
+        return self.reader.stage >= FINISHED
 
     def feed(self, data: bytes, now: float) -> list[Frame]:
         frames: list[Frame] = []
@@ -63,7 +77,7 @@ class Watch:
         foreign = self.reader.unknown_frames == self.chunks > 1
         if self.finished or (not broken and (self.reader.ends_at_eof or foreign)):
             self.ending = self.verdict()
-            return [last or self._frame(remainder, Kind.KEEPALIVE)] if remainder else []
+            return [last or self._frame(remainder, KEEPALIVE)] if remainder else []
         self._note_stray_error(self._framer.stray(remainder))
         self.ending = self._unfinished(broken, lost_half=not last and bool(remainder.strip()))
         if last is None or self.reader.quit:
@@ -76,7 +90,7 @@ class Watch:
         if self.ending is None:
             reader = self.reader
             self.ending = self.verdict() if self.finished else ending
-            if self.ending.relayable and reader.stage < Stage.ENDED:
+            if self.ending.relayable and reader.stage < ENDED:
                 self.sentinel = reader.sentinel
         return self.ending
 
@@ -101,24 +115,25 @@ class Watch:
         return self._empty(relayable=False)
 
     def _read(self, raw: bytes, now: float) -> Frame:
-        if data := self._data(raw):
+        reader = self.reader
+        if data := self._framer.data(raw) or self._data(raw):
             if not self.chunks:
-                dialect = dialect_for_first_frame(data, type(self.reader))
-                self.reader = dialect(self.reader.request)
+                reader = self.reader = dialect_for_first_frame(data, type(reader))(reader.request)
             self.chunks += 1
-            kind = self.reader.read(data)
+            kind = reader.read(data)
         elif (stray := self._framer.stray(raw)) and not self._note_stray_error(stray):
-            kind = Kind.OTHER
+            kind = OTHER
         else:
-            return self._frame(raw, Kind.KEEPALIVE)
-        if kind >= Kind.REASONING:
-            if self.reader.blank_run <= MAX_BLANK_RUN:
+            return self._frame(raw, KEEPALIVE)
+        if kind >= REASONING:
+            if reader.blank_run <= MAX_BLANK_RUN:
                 self._clocks.progressed(now)
             if self.first_content_at is None:
                 self.first_content_at = now
                 self._clocks.longest_silence = 0.0
-        self.most = max(self.most, kind)
-        phase = (self.has_content, self.reader.patient, self.reader.stage)
+        if kind > self.most:
+            self.most = kind
+        phase = (self.first_content_at is not None, reader.patient, reader.stage)
         if phase != self._phase:
             self._enter(phase, now)
         return self._frame(raw, kind)
@@ -138,14 +153,14 @@ class Watch:
         return Frame(raw, kind, reader.stage, type(reader), reader.identity, reader.sequence)
 
     def _enter(self, phase: tuple[bool, bool, Stage], now: float) -> None:
-        was_finished = self._phase[2] >= Stage.FINISHED
+        was_finished = self._phase[2] >= FINISHED
         content, patient, stage = self._phase = phase
-        if stage < Stage.FINISHED:
+        if stage < FINISHED:
             self._clocks.allowances = self._limits.for_stream(content=content, patient=patient)
             return
         if not was_finished:
             self._clocks.progressed(now)
-        if self.reader.goes_on_after_finish and stage < Stage.ENDED:
+        if self.reader.goes_on_after_finish and stage < ENDED:
             self._clocks.allowances = self._limits.for_answer_that_may_go_on(patient=patient)
         else:
             self._clocks.allowances = self._limits.for_finished_answer()
@@ -161,7 +176,7 @@ class Watch:
             what=f"an upstream frame is larger than {format_size(self._limits.frame_size)}",
             advice="Raise max_frame_size to let it through",
         )
-        self.ending = self.verdict() if self.reader.stage >= Stage.ENDED else too_large
+        self.ending = self.verdict() if self.reader.stage >= ENDED else too_large
 
     def _empty(self, *, relayable: bool) -> Ending:
         reader = self.reader

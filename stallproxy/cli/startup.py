@@ -1,0 +1,41 @@
+"""Making the process quick to start and small."""
+
+import gc
+import importlib
+import sys
+from contextlib import suppress
+from types import ModuleType
+from typing import Final
+
+_M_ARENA_MAX: Final = -8
+
+
+def load_command(name: str) -> ModuleType:
+    """On demand, so that the proxy pays for no other command's libraries."""
+    _use_one_heap()
+    gc.disable()  # imports make much that lasts and little garbage
+    try:
+        _import_structlog_alone()
+        return importlib.import_module(f"stallproxy.cli.{name}")
+    finally:
+        gc.freeze()  # or each full collection would walk it all again, with streams waiting
+        gc.enable()
+
+
+def _import_structlog_alone() -> None:
+    """It would import rich, for tracebacks that we don't use: a tenth of the start-up time."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("structlog")
+        finally:
+            del sys.modules["rich"]
+
+
+def _use_one_heap() -> None:
+    """glibc reserves 64 MiB for each thread's own, which counts against `ulimit -v`."""
+    if sys.platform == "linux":
+        with suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
