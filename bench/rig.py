@@ -82,6 +82,20 @@ def stallproxy(
     )
 
 
+def own_core() -> list[str]:
+    """Move this process to one core, and give the prefix that runs a command on another."""
+    first, *_, last = sorted(os.sched_getaffinity(0)) * 2
+    os.sched_setaffinity(0, [first])
+    return ["taskset", "--cpu-list", str(last)]
+
+
+def verdict(checks: Mapping[str, bool]) -> None:
+    for claim, holds in checks.items():
+        print(f"{'ok' if holds else 'FAILED':7}{claim}")
+    if not all(checks.values()):
+        raise SystemExit(1)
+
+
 def percentile(values: Sequence[float], share: float) -> float:
     return sorted(values)[min(int(len(values) * share), len(values) - 1)]
 

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 import sys
 from contextlib import suppress
 from types import ModuleType
@@ -16,6 +17,7 @@ def load_command(name: str) -> ModuleType:
     gc.disable()  # imports make much that lasts and little garbage
     try:
         _import_structlog_alone()
+        _import_aiohttp_without_certificates()
         return importlib.import_module(f"stallproxy.cli.{name}")
     finally:
         gc.freeze()  # or each full collection would walk it all again, with streams waiting
@@ -30,6 +32,17 @@ def _import_structlog_alone() -> None:
             importlib.import_module("structlog")
         finally:
             del sys.modules["rich"]
+
+
+def _import_aiohttp_without_certificates() -> None:
+    """It would read the system's trust store twice, for TLS contexts that we don't use."""
+    before = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    try:
+        importlib.import_module("aiohttp")
+    finally:
+        del os.environ["SSL_CERT_FILE"]
+        os.environ.update({} if before is None else {"SSL_CERT_FILE": before})
 
 
 def _use_one_heap() -> None:

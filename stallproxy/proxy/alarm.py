@@ -1,7 +1,10 @@
 import asyncio
 import math
 from collections.abc import Callable
+from functools import partial
 from time import monotonic
+
+from stallproxy.proxy.chores import in_turn
 
 
 class Alarm:
@@ -25,13 +28,17 @@ class Alarm:
             delay = max(when - monotonic(), 0.001)
             # Linux lets a poll oversleep by a thousandth of its timeout: 180 ms in 3 minutes.
             delay = delay * 0.99 if delay > 1 else delay
-            self._timer = asyncio.get_running_loop().call_later(delay, self._fire)
+            self._timer = asyncio.get_running_loop().call_later(delay, self._due)
 
     def cancel(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
         self._timer, self._when = None, math.inf
 
-    def _fire(self) -> None:
-        self._timer, self._when = None, math.inf
-        self._ring()
+    def _due(self) -> None:
+        in_turn(partial(self._fire, self._timer))
+
+    def _fire(self, timer: asyncio.TimerHandle | None) -> None:
+        if timer is self._timer:  # not cancelled while it waited its turn
+            self._timer, self._when = None, math.inf
+            self._ring()

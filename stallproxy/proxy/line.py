@@ -41,7 +41,7 @@ class Line:
         self._closed = self._handed_back = False
         self._express: Express | None = None
         self._waiter: asyncio.Future[None] | None = None
-        self._alarm = Alarm(self._wake)
+        self._alarm = Alarm(self._look)
         self.call = Call(upstream, outgoing, on_life=self._heard, on_change=self._wake)
 
     async def head(self) -> Head | Ending | None:
@@ -88,17 +88,23 @@ class Line:
             while not self._closed and not self._handed_back:
                 if (found := take()) is not None:
                     return found
-                self._check_clocks()
-                if not self._closed:
-                    self._alarm.ring_by(min(clocks.next_check(), clocks.next_remark(monotonic())))
-                    self._waiter = asyncio.get_running_loop().create_future()
-                    self.call.divert(self._shortcut if self._express else None)
-                    await self._waiter
+                self._waiter = asyncio.get_running_loop().create_future()
+                self.call.divert(self._shortcut if self._express else None)
+                self._look()
+                await self._waiter
             return None
         finally:
             clocks.pause(monotonic())
             self.call.divert(None)
             self._express, self._handed_back = None, False
+
+    def _look(self) -> None:
+        """While a caller waits: check the clocks, and plan the next look."""
+        if self._waiter is not None and not self._waiter.done():
+            self._check_clocks()
+            if not self._closed:
+                clocks = self._clocks
+                self._alarm.ring_by(min(clocks.next_check(), clocks.next_remark(monotonic())))
 
     def _check_clocks(self) -> None:
         clocks, now = self._clocks, monotonic()

@@ -90,7 +90,7 @@ class Recording:
                 found.append(Capture(about, tape.events, tape.secrets))
         return found
 
-    def record(self, downstream: Downstream) -> Record:
+    def record(self, downstream: Downstream, ended: float) -> Record:
         tries = tuple(map(self._try, self.attempts))
         record = Record(
             request_id=self.request_id,
@@ -103,7 +103,7 @@ class Recording:
             fault=next((each.fault for each in reversed(tries) if each.fault), None),
             attempts=len(tries),
             tries=tries,
-            duration_ms=_ms(monotonic() - self.began),
+            duration_ms=_ms(ended - self.began),
         )
         return self._with_last(record, self.last) if self.last else record
 

@@ -3,11 +3,14 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
+from time import monotonic
 from typing import Any, Final
 
 from aiohttp import web
 from yarl import URL
 
+from stallproxy.proxy.chores import in_turn
 from stallproxy.proxy.exchange import Exchange
 from stallproxy.proxy.forwarding import MAX_FIELD_SIZE, MAX_FIELDS
 from stallproxy.proxy.listening import Listening
@@ -88,12 +91,15 @@ class Proxy:
         try:
             await exchange.run()
         finally:
-            self._open.discard(exchange)
-            if not self._open:
-                self._idle.set()
-            record = exchange.recording.record(exchange.downstream)
-            self._readers.add(record, exchange.recording.captures(record))
+            in_turn(partial(self._record, exchange, monotonic()), slack=1.0)  # clients come first
         return exchange.downstream.reply
+
+    def _record(self, exchange: Exchange, ended: float) -> None:
+        self._open.discard(exchange)
+        if not self._open:
+            self._idle.set()
+        record = exchange.recording.record(exchange.downstream, ended)
+        self._readers.add(record, exchange.recording.captures(record))
 
     def _streams(self) -> list[OpenRequest]:
         found = [each.recording.so_far(each.downstream) for each in self._open]

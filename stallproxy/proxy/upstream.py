@@ -56,8 +56,10 @@ class Wire(ResponseHandler):
         payload = self._payload
         before = payload.total_bytes if payload else 0
         super().data_received(data)
+        if self._payload is not payload:  # a reply began
+            body, before = unchunk(data.partition(b"\r\n\r\n")[2]), 0
         # If the parser found the same body in this read, it stands where the read ends.
-        parsed = payload.total_bytes - before if payload else 0
+        parsed = self._payload.total_bytes - before if self._payload else 0
         self._between_chunks = 0 < len(body) == parsed
         if data and self.listener is not None:
             self.listener.heard()
@@ -113,11 +115,13 @@ class Upstream:
     def __init__(self, settings: Settings, environ: Mapping[str, str]) -> None:
         self.in_container = "container" in environ or Path("/.dockerenv").exists()
         self._proxies = _proxies(environ)
-        for url in (settings.upstream, *(each.url for each in settings.fallbacks or ())):
-            self.proxy_for(url)  # a bad proxy address is to stop start-up, not a request
-        trust: ssl.SSLContext | bool = True
+        urls = [settings.upstream, *(each.url for each in settings.fallbacks or ())]
+        urls += filter(None, [self.proxy_for(url) for url in urls])  # a bad one stops start-up
+        trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if any(url.scheme == "https" for url in urls):
+            trust = ssl.create_default_context()  # slow, since it reads the trust store
+            trust.set_alpn_protocols(["http/1.1"])
         if settings.ca_bundle:
-            trust = ssl.create_default_context()
             trust.load_verify_locations(settings.ca_bundle)
         self.pooled = _session(_Connector(ssl=trust, keepalive_timeout=POOL_IDLE), settings)
         self.fresh = _session(_Connector(ssl=trust, force_close=True), settings)

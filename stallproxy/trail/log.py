@@ -38,6 +38,7 @@ class Log:
         structlog.configure(
             processors=[structlog.processors.format_exc_info, self._enqueue],
             wrapper_class=structlog.make_filtering_bound_logger(level),
+            cache_logger_on_first_use=True,
         )
         logging.basicConfig(handlers=[_Bridge()], level=logging.WARNING, force=True)
 

@@ -14,7 +14,7 @@ from stallproxy.mock.server import Then, head
 from stallproxy.proxy.upstream import Upstream
 from stallproxy.settings import Settings, SettingsError
 from tests.chat import DONE, REQUEST, WHOLE, say
-from tests.rig import HEALTHY, SHORT, until
+from tests.rig import HEALTHY, SHORT, launched, until
 
 pytestmark = pytest.mark.both_loops
 
@@ -30,7 +30,10 @@ def private(tmp_path_factory):
 
 @asynccontextmanager
 async def listening(handle):
+    handlers = []
+
     async def serve(reader, writer):
+        handlers.append(asyncio.current_task())
         with suppress(OSError, asyncio.CancelledError):
             await handle(reader, writer)
         writer.transport.abort()
@@ -38,6 +41,9 @@ async def listening(handle):
     server = await asyncio.start_server(serve, "127.0.0.1", 0)
     yield server.sockets[0].getsockname()[1]
     server.close()
+    for handler in handlers:
+        handler.cancel()
+    await asyncio.gather(*handlers)
 
 
 async def test_a_private_ca_is_trusted_only_with_ca_bundle(rig, private):
@@ -193,3 +199,9 @@ async def test_upstream_sockets_have_keepalive(rig):
             names = (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT)
             idle, interval, count = (sock.getsockopt(socket.IPPROTO_TCP, name) for name in names)
             assert idle + interval * count == 60
+
+
+async def test_the_command_trusts_the_systems_store(rig, private, tmp_path):
+    argv = ("--upstream", (await rig.serve(HEALTHY, tls=private.tls)).url, "--attempts=1")
+    async with launched(tmp_path, *argv, SSL_CERT_FILE=str(private.bundle)) as (_, proxy):
+        assert (await proxy.ask()).body == WHOLE
