@@ -8,12 +8,13 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Final
 
+_M_MMAP_THRESHOLD: Final = -3
 _M_ARENA_MAX: Final = -8
 
 
 def load_command(name: str) -> ModuleType:
     """On demand, so that the proxy pays for no other command's libraries."""
-    _use_one_heap()
+    _tune_malloc()
     gc.disable()  # imports make much that lasts and little garbage
     try:
         _import_structlog_alone()
@@ -45,10 +46,13 @@ def _import_aiohttp_without_certificates() -> None:
         os.environ.update({} if before is None else {"SSL_CERT_FILE": before})
 
 
-def _use_one_heap() -> None:
-    """glibc reserves 64 MiB for each thread's own, which counts against `ulimit -v`."""
+def _tune_malloc() -> None:
     if sys.platform == "linux":
         with suppress(ImportError, OSError, AttributeError):
             import ctypes
 
-            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+            mallopt = ctypes.CDLL(None).mallopt
+            # glibc reserves 64 MiB for each thread's own heap, which counts against `ulimit -v`.
+            mallopt(_M_ARENA_MAX, 1)
+            # Left alone, this rises with use, and large buffers no longer go back to the system.
+            mallopt(_M_MMAP_THRESHOLD, 2**19)

@@ -17,12 +17,12 @@ class Alarm:
     __slots__ = ("_ring", "_timer", "_when")
 
     def __init__(self, ring: Callable[[], None]) -> None:
-        self._ring = ring
+        self._ring: Callable[[], None] | None = ring
         self._timer: asyncio.TimerHandle | None = None
         self._when = math.inf
 
     def ring_by(self, when: float) -> None:
-        if when < self._when:
+        if when < self._when and self._ring:
             self.cancel()
             self._when = when
             delay = max(when - monotonic(), 0.001)
@@ -35,10 +35,15 @@ class Alarm:
             self._timer.cancel()
         self._timer, self._when = None, math.inf
 
+    def close(self) -> None:
+        """For good. Letting go of the owner frees its buffers now, not at some collection."""
+        self.cancel()
+        self._ring = None
+
     def _due(self) -> None:
         in_turn(partial(self._fire, self._timer))
 
     def _fire(self, timer: asyncio.TimerHandle | None) -> None:
-        if timer is self._timer:  # not cancelled while it waited its turn
+        if timer is self._timer and self._ring:  # not cancelled while it waited its turn
             self._timer, self._when = None, math.inf
             self._ring()

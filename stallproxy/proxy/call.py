@@ -99,6 +99,7 @@ class Call:
     def close(self) -> None:
         """Abort the connection, unless it has done its job and is back in the pool."""
         self._task.cancel()
+        del self._task, self._on_life, self._on_change  # cycles, which would keep the buffers
         if self._wire is not None and self._wire.listener is self:
             self._wire.listener = self._wire.shortcut = None
             if self._response is None:
@@ -160,9 +161,10 @@ class Call:
 
     async def _upload(self, body: bytes | bytearray) -> AsyncIterator[memoryview]:
         """In slices, because each one that the server takes is a sign of life."""
+        on_life = self._on_life
         for start in range(0, len(body), UPLOAD_SLICE):
             yield memoryview(body)[start : start + UPLOAD_SLICE]
-            self._on_life()
+            on_life()
 
 
 def _unreachable(error: Exception, url: URL, in_container: bool) -> Ending:

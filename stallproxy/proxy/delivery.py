@@ -15,7 +15,7 @@ from stallproxy.watch.hold import Hold, Keep
 from stallproxy.watch.resume import Continuation, Overlap, Transcript
 from stallproxy.watch.splice import Splice
 
-_OPENING_FRAMES: Final = 2**12
+_OPENING: Final = 2**12
 """This much is held however short memory is, so that an empty answer is still caught."""
 
 
@@ -117,12 +117,9 @@ class Delivery:
         return True
 
     def _new_hold(self) -> Hold:
-        self._claim.resize(0)
-        return Hold(self._keep, fits=self._fits)
-
-    def _fits(self, size: int) -> bool:
-        limit = self._incoming.settings.max_hold_size
-        return size <= limit and self._claim.resize(size, granted=_OPENING_FRAMES)
+        claim, limit = self._claim, self._incoming.settings.max_hold_size
+        claim.resize(0)
+        return Hold(self._keep, fits=lambda n: n <= limit and claim.resize(n, granted=_OPENING))
 
     def _send(self, frames: list[Frame]) -> None:
         self.downstream.send(frames)

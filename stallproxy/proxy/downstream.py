@@ -98,7 +98,7 @@ class Downstream:
     # Any reply
 
     def start_other(self, head: Head) -> None:
-        self._alarm.cancel()
+        self.stop_beating()
         self._start(head)
 
     def write(self, data: bytes) -> None:
@@ -109,6 +109,7 @@ class Downstream:
         if self.reply.congested:
             self._watch_backlog()
             await self.reply.flushed()
+            self._quiet_since = monotonic()  # it was reading until now
 
     def end(self, last: bytes = b"") -> None:
         self.write(last)
@@ -124,7 +125,7 @@ class Downstream:
         self._watch_backlog()
 
     def stop_beating(self) -> None:
-        self._alarm.cancel()
+        self._alarm.close()
 
     def fail(self, failure: Failure) -> None:
         """Tell the client, in the one way that its SDK will report."""

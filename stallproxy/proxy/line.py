@@ -59,7 +59,8 @@ class Line:
             self.tape.end(self.call.state)
         self._closed = True
         self.call.close()
-        self._alarm.cancel()
+        self._alarm.close()
+        del self._on_overdue, self._on_quiet
         self._wake()
 
     def _take_head(self) -> Head | Ending | None:

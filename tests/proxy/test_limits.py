@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import gzip
 import itertools
 import json
@@ -10,6 +11,9 @@ import aiohttp
 import pytest
 
 from stallproxy.mock.server import Then, head
+from stallproxy.proxy.incoming import Incoming
+from stallproxy.watch.hold import Hold
+from stallproxy.watch.stream import Watch
 from tests.chat import DONE, PATH, REQUEST, WHOLE, say
 from tests.rig import HEALTHY, launched, until
 
@@ -120,3 +124,36 @@ async def test_under_a_memory_cap_each_excess_is_refused_beside_a_healthy_stream
             assert "max_request_size" in await response.text()
         done = True
         assert (await beside).body == b"".join(sent) + DONE
+
+
+@pytest.mark.parametrize("leaves", [False, True])
+@pytest.mark.parametrize(
+    "script",
+    [
+        HEALTHY,
+        [Then.FREEZE],
+        [head(), say("a"), b"data: half", Then.FREEZE],
+        [Then.RESET],
+        [head(503, None)],
+    ],
+    ids=["healthy", "silent", "held", "reset", "refused"],
+)
+async def test_an_exchanges_buffers_are_freed_without_the_garbage_collector(rig, script, leaves):
+    def alive():
+        return sum(isinstance(each, Incoming | Hold | Watch) for each in gc.get_objects())
+
+    clocks = {"first_timeout": "40ms", "gap_timeout": "40ms", "hedge_after": "20ms"}
+    proxy = await rig(script, attempts=3, hold="all", **clocks)
+    gc.collect()
+    before = alive()
+    gc.disable()
+    try:
+        asking = asyncio.create_task(proxy.ask(body=padded(100_000)))
+        await until(lambda: proxy.visits)
+        if leaves:
+            asking.cancel()
+        await asyncio.wait([asking])
+        await proxy.record()
+        await until(lambda: alive() == before, 3)
+    finally:
+        gc.enable()
