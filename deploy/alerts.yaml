@@ -12,7 +12,7 @@ groups:
           summary: "{{ $value | humanizePercentage }} of attempts at {{ $labels.upstream }} have a fault"
       - alert: LLMRequestsFailing
         expr: |
-          sum(rate(stallproxy_requests_total{outcome="failed"}[15m]))
+          sum(rate(gen_ai_server_request_duration_seconds_count{error_type!~"|rejected|refused|client_gone"}[15m]))
             / sum(rate(stallproxy_requests_total[15m])) > 0.02
         for: 10m
         labels: {severity: critical}

@@ -1,12 +1,10 @@
 """The one settings model. Flags, variables, `.env` and the override headers all come through it."""
 
-import json
-import re
 import ssl
 from collections.abc import Callable
-from ipaddress import ip_address
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal, NamedTuple
+from typing import Annotated, Any, Final, Literal
 
 import platformdirs
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
@@ -14,11 +12,10 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 from yarl import URL
 
+from stallproxy.addresses import Fallback, parse_base_url, parse_fallbacks, parse_hosts
 from stallproxy.units import OFF, parse_duration, parse_size
 
 PREFIX: Final = "STALLPROXY_"
-ENDPOINT: Final = "/chat/completions"
-"""What people leave on the end of a base URL."""
 PROFILES: Final[dict[str, dict[str, str]]] = {
     "hosted": {},
     "local": {"first_timeout": "30m", "gap_timeout": "10m", "progress_timeout": "60m"},
@@ -32,71 +29,14 @@ class SettingsError(Exception):
     """Names the setting and the mend, a line for each problem."""
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower().rstrip(".").rpartition(".")[2] == "localhost"
-
-
-def parse_base_url(text: str) -> URL:
-    text = text.strip()
-    if "://" not in text:
-        # Hosted APIs have a dotted name and no port. Whatever else is most likely plain HTTP.
-        address = text.lstrip("/").partition("/")[0].rpartition("@")[2]
-        hosted = re.fullmatch(r"[\w.-]+\.[a-z]+(:443)?", address, re.IGNORECASE)
-        raise ValueError(f"it has no scheme: write http{'s' if hosted else ''}://{redact(text)}")
-    try:
-        url = URL(text)
-    except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host or re.search(r"\s", text):
-        raise ValueError("write an http:// or https:// URL, such as https://api.openai.com/v1")
-    return url.with_fragment(None)
-
-
-def redact(url: str) -> str:
-    """A URL, valid or not, without the parts that may hold a secret."""
-    return re.sub(r"[^/]*@", "", url.partition("?")[0].lstrip("/"))
-
-
-class Fallback(NamedTuple):
-    url: URL
-    api_key: str | None
-    model: str | None
-
-
-def parse_fallbacks(text: str) -> tuple[Fallback, ...]:
-    example = 'write a JSON list such as [{"url": "https://host/v1", "api_key": "…", "model": "…"}]'
-    try:
-        entries = json.loads(text)
-    except ValueError:
-        entries = None
-    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        raise ValueError(example)
-    fallbacks = []
-    for number, entry in enumerate(entries, 1):
-        try:
-            fallbacks.append(_parse_fallback(entry))
-        except ValueError as error:
-            raise ValueError(f"entry {number}: {error}") from None
-    return tuple(fallbacks)
-
-
-def _parse_fallback(entry: dict[str, Any]) -> Fallback:
-    if entry.keys() - set(Fallback._fields) or not entry.get("url"):
-        raise ValueError("it takes a url, and optionally an api_key and a model")
-    for name, value in entry.items():
-        if value is not None and not (isinstance(value, str) and value.isprintable()):
-            raise ValueError(f"its {name} must be a string on one line")
-    url = parse_base_url(entry["url"])
-    if url.path.rstrip("/").endswith(ENDPOINT):
-        raise ValueError(f"its url is a base URL: drop the {ENDPOINT}")
-    return Fallback(url, entry.get("api_key") or None, entry.get("model") or None)
+def _expanded(path: Path) -> Path:
+    with suppress(RuntimeError):  # as in a shell, ~nobody stays as it is
+        return path.expanduser()
+    return path
 
 
 def _usable_bundle(path: Path) -> Path:
-    path = path.expanduser()
+    path = _expanded(path)
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
     except ssl.SSLError:
@@ -111,16 +51,9 @@ def _folder(path: Path) -> Path | None:
         raise ValueError("give the path of a folder")
     if str(path).lower() in _NO:
         return None
-    if (path := path.expanduser()).is_file():
+    if (path := _expanded(path)).is_file():
         raise ValueError("it is a file: give the path of a folder")
     return path
-
-
-def parse_hosts(text: str) -> tuple[str, ...]:
-    hosts = re.findall(r"[^\s,\[\]\"']+", text.lower())  # a JSON list reads the same
-    if not all(re.fullmatch(r"[a-z0-9_.-]+", host) for host in hosts):
-        raise ValueError("write bare names, with no scheme or port, such as proxy.test,llm.test")
-    return tuple(host.rstrip(".") for host in hosts)
 
 
 def _from_text(parse: Callable[[str], object]) -> PlainValidator:
@@ -181,7 +114,9 @@ class Settings(BaseSettings):
     max_hold_size: Size = _setting("32MiB", "The most that is held back of one stream")
     max_buffered: Size = _setting("1GiB", "The memory that request bodies and held frames share")
     client_timeout: Duration = _setting("1h", "Drop a client that takes or sends no byte this long")
-    drain_timeout: Duration = _setting("25s", "How long open streams may finish after SIGTERM")
+    drain_timeout: Duration = _setting(
+        "25s", "How long open streams may finish after SIGTERM; off waits for them all"
+    )
     ca_bundle: Annotated[Path, AfterValidator(_usable_bundle)] | None = _setting(
         None, "A PEM file of certificates to trust beside the system's"
     )
@@ -236,7 +171,7 @@ class Settings(BaseSettings):
     def trail_path(self) -> Path | None:
         if self.trail is None or self.trail.lower() in _YES:
             return platformdirs.user_state_path("stallproxy", appauthor=False) / "trail.db"
-        return None if self.trail.lower() in _NO else Path(self.trail).expanduser()
+        return None if self.trail.lower() in _NO else _expanded(Path(self.trail))
 
 
 def reason(error: ErrorDetails) -> str:

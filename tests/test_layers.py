@@ -6,7 +6,7 @@ import pytest
 import stallproxy
 
 PACKAGE = Path(stallproxy.__file__).parent
-LAYERS = ["units", "settings", "dialects", "watch", "trail", "proxy", "mock", "cli"]
+LAYERS = ["units", "addresses", "settings", "dialects", "watch", "trail", "proxy", "mock", "cli"]
 
 
 def imports(layer):

@@ -53,6 +53,8 @@ def _unknown(word: str, parser: argparse.ArgumentParser) -> str:
 
     if "://" in word and not word.startswith("-"):
         return "a URL needs its flag: --upstream URL"
+    if word in COMMANDS:
+        return f"the command goes first: stallproxy {word} [options]"
     word = word.partition("=")[0]
     flags = [flag for flag in parser.format_help().split() if flag.startswith("--")]
     near = get_close_matches(word, flags if word.startswith("-") else COMMANDS, n=1)

@@ -3,7 +3,9 @@
 import argparse
 import io
 import json
+import os
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -15,7 +17,9 @@ from dotenv.parser import parse_stream
 from pydantic import ValidationError
 from pydantic_settings import EnvSettingsSource
 
-from stallproxy.settings import ENDPOINT, PREFIX, Settings, SettingsError, reason, redact
+from stallproxy.addresses import ENDPOINT, redact
+from stallproxy.settings import PREFIX, Settings, SettingsError, reason
+from stallproxy.units import format_duration
 
 # What Kubernetes injects for a Service called stallproxy, and what `stallproxy run` sets.
 _NOT_OURS: Final = re.compile(rf"{PREFIX}(PORT_.*|SERVICE_.*|URL)")
@@ -74,10 +78,21 @@ class Given:
             self.values["upstream"] = base.rstrip("/").removesuffix(ENDPOINT) + mark + query
             self.warnings.append(f"upstream is a base URL, so its {ENDPOINT} was dropped")
         try:
-            return Settings.model_validate(self.values)
+            settings = Settings.model_validate(self.values)
         except ValidationError as error:
             problems = [self._problem(str(each["loc"][0]), reason(each)) for each in error.errors()]
             raise SettingsError("\n".join(problems + self.warnings)) from None
+        if max(settings.first_timeout, settings.gap) > settings.progress_timeout:
+            longest = format_duration(settings.progress_timeout)
+            self.warnings.append(
+                f"progress_timeout ends a silence after {longest}, "
+                "before first_timeout or gap_timeout would: raise it too"
+            )
+        return settings
+
+    def print_warnings(self) -> None:
+        for warning in self.warnings:
+            print(f"stallproxy: {warning}", file=sys.stderr)
 
     def only(self, name: str) -> Settings:
         """For a command that needs this one setting, and no upstream."""
@@ -118,10 +133,23 @@ def _read_dotenv(path: Path) -> dict[str, str | None]:
         elif PREFIX in words.upper():
             number = line.original.line + words.removesuffix(words.lstrip()).count("\n")
             raise SettingsError(f"{path}, line {number}: write it as {PREFIX}NAME=value")
+    _check_references(dotenv_values(stream=io.StringIO("".join(readable)), interpolate=False), path)
     return dotenv_values(stream=io.StringIO("".join(readable)))
+
+
+def _check_references(written: Mapping[str, str | None], path: Path) -> None:
+    """An unset ${NAME} would become empty, and so switch off a token without a word."""
+    known = set(os.environ)
+    for key, value in written.items():
+        unset = set(re.findall(r"\$\{([^}:]*)\}", value or "")) - known
+        if unset and key.upper().startswith(PREFIX):
+            raise SettingsError(f"{key} in {path} uses ${{{min(unset)}}}, which is not set: set it")
+        known.add(key)
 
 
 def _unknown(key: str, place: str) -> str:
     name = key.removeprefix(PREFIX).lower()
+    if name.endswith("key"):
+        return f"{key}{place} is not a setting and is ignored: keys stay in the client"
     (nearest,) = get_close_matches(name, Settings.model_fields, n=1, cutoff=0)
     return f"{key}{place} is not a setting and is ignored: did you mean {PREFIX}{nearest.upper()}?"

@@ -28,7 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    path = gather(arguments, os.environ, Path(".env")).only("trail").trail_path
+    given = gather(arguments, os.environ, Path(".env"))
+    given.print_warnings()
+    path = given.only("trail").trail_path
     if path is None:
         raise SettingsError("trail: it is off, so there is nothing to report: pass --trail FILE")
     since = _since(arguments.since)

@@ -15,14 +15,18 @@ from typing import Final, TextIO
 import platformdirs
 from yarl import URL
 
+from stallproxy.addresses import redact
 from stallproxy.cli import loop
-from stallproxy.cli.load import add_flags, gather
+from stallproxy.cli.load import Given, add_flags, gather
+from stallproxy.proxy.forwarding import public
 from stallproxy.proxy.server import Proxy
 from stallproxy.proxy.sockets import raise_file_limit
 from stallproxy.settings import Settings, SettingsError
 from stallproxy.trail.log import Log, log_record
 
 _MAX_LOG_SIZE: Final = 16 * 2**20
+# Unless by flag: those in the environment are the standing proxy's.
+_FOR_ONE_COMMAND: Final = {"host": "127.0.0.1", "port": "0", "token": ""}
 _FROM_THE_KEYBOARD: Final = ("SIGINT", "SIGQUIT")
 _PASSED_ON: Final = (*_FROM_THE_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
@@ -48,23 +52,37 @@ def main(arguments: argparse.Namespace) -> int:
         )
     if not all(re.fullmatch(r"\w+", name) for name in arguments.set_env):
         raise SettingsError("--set-env: give only a variable's name, such as ANTHROPIC_BASE_URL")
-    # A host and port in the environment are the standing proxy's.
-    arguments.host, arguments.port = arguments.host or "127.0.0.1", arguments.port or "0"
     given = gather(arguments, os.environ, Path(".env"))
-    for name in (*arguments.set_env, "OPENAI_BASE_URL"):
-        if "upstream" not in given.values:
-            given.add("upstream", os.environ.get(name, ""), name)
+    for name, value in _FOR_ONE_COMMAND.items():
+        if not getattr(arguments, name):
+            given.values.pop(name, None)
+            given.add(name, value, "run")
+    if "upstream" not in given.values:
+        _infer_upstream(given, arguments.set_env, os.environ)
     settings = given.settings()
-    for warning in given.warnings:
-        print(f"stallproxy: {warning}", file=sys.stderr)
+    given.print_warnings()
     with _log_file() as file:
         if sys.stderr.isatty():
-            print(f"stallproxy: logging to {file.name}", file=sys.stderr)
+            print(
+                f"stallproxy: leads to {public(settings.upstream)}, logs to {file.name}",
+                file=sys.stderr,
+            )
         log = Log(level=settings.log_level, style=settings.log_format, stream=file)
         try:
             return loop.run(_run(command, arguments.set_env, settings, log), more_files=False)
         finally:
             log.close()
+
+
+def _infer_upstream(given: Given, names: list[str], environ: Mapping[str, str]) -> None:
+    """Every variable will lead to it, with that variable's key, so there is no guessing."""
+    found = {name: environ[name] for name in ("OPENAI_BASE_URL", *names) if environ.get(name)}
+    if len({value.rstrip("/").removesuffix("/v1") for value in found.values()}) > 1:
+        raise SettingsError(f"upstream: {' and '.join(found)} differ: choose with --upstream")
+    for source, value in list(found.items())[:1]:
+        given.add("upstream", value, source)
+        for name in set(names) - set(found):
+            given.warnings.append(f"{name} and its key now lead to {redact(value)}, from {source}")
 
 
 async def _run(command: list[str], names: list[str], settings: Settings, log: Log) -> int:

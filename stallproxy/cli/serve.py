@@ -3,18 +3,20 @@
 import argparse
 import asyncio
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import structlog
 from yarl import URL
 
 from stallproxy import __version__
+from stallproxy.addresses import is_loopback
 from stallproxy.cli import loop
 from stallproxy.cli.load import add_flags, gather
 from stallproxy.proxy.forwarding import public
 from stallproxy.proxy.routes import PREFIX
 from stallproxy.proxy.server import Proxy
-from stallproxy.settings import Settings, is_loopback
+from stallproxy.settings import Settings
 from stallproxy.trail.log import Log, log_record
 from stallproxy.units import format_duration
 
@@ -42,7 +44,8 @@ async def _serve(settings: Settings, log: Log) -> None:
     loop.on_stop_signal(lambda: proxy.interrupt() if stopping.is_set() else stopping.set())
     try:
         url = await proxy.start()
-        print(banner(settings, url), flush=True)
+        with suppress(OSError):  # nobody reads it, which is no reason not to serve
+            print(banner(settings, url), flush=True)
         if is_loopback(settings.upstream.host or "") and settings.upstream.port == url.port:
             event = "upstream looks like this proxy itself: set it to the provider's base URL"
             structlog.get_logger().warning(event)
@@ -58,6 +61,7 @@ def banner(settings: Settings, url: URL) -> str:
         gap += " (follows first_timeout; set it to change that)"
     fallbacks = "".join(f", then {public(each.url)}" for each in settings.fallbacks or ())
     retries = f"attempts {settings.attempts}, hold {settings.hold}"
+    token = ", token required" if settings.token else ""
     return (
         f"stallproxy {__version__}\n"
         f"  OPENAI_BASE_URL={url}/v1\n"
@@ -65,6 +69,6 @@ def banner(settings: Settings, url: URL) -> str:
         f"  first_timeout {format_duration(settings.first_timeout)}, gap_timeout {gap}, "
         f"patience {settings.patience:g}, "
         f"progress_timeout {format_duration(settings.progress_timeout)}\n"
-        f"  {'observing only: nothing is cut or retried' if settings.observe else retries}\n"
+        f"  {'observing only: nothing is cut or retried' if settings.observe else retries}{token}\n"
         f"  status at {url}{PREFIX}, trail {settings.trail_path or 'off'}"
     )

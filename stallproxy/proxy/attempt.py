@@ -62,6 +62,10 @@ class Attempt:
         return self.head.request_id if self.head else None
 
     @property
+    def reached(self) -> bool:
+        return self.line.call.reached
+
+    @property
     def has_content(self) -> bool:
         return self.watch is not None and self.watch.has_content
 
@@ -130,7 +134,7 @@ class Attempt:
                 if data:
                     frames = watch.feed(data, monotonic())
                 elif data is not None:
-                    frames = watch.close(monotonic(), broken=self.line.call.broken)
+                    frames = watch.close(monotonic(), broken=self._how_broken(watch))
                 elif express:
                     frames = express.left_over
             if watch.ending:
@@ -146,17 +150,21 @@ class Attempt:
 
     async def complaint(self, head: Head) -> str | None:
         """The message in the body of an HTTP error."""
-        start = b""
-        while len(start) < PEEK_LIMIT and (data := await self._next_bytes()):
+        self.clocks.progressed(monotonic())
+        self.clocks.allowances = self._limits.for_finished_answer()  # no message is worth a wait
+        start = text = b""
+        while len(start) < PEEK_LIMIT and decode_object(text) is None:
+            if not (data := await self._next_bytes()):
+                break
             start += data
-        text = inflate_start(start, head.encoding, PEEK_LIMIT)
+            text = bytes(inflate_start(start, head.encoding, PEEK_LIMIT))
         plain = " ".join(text.decode(errors="replace").split())
         return error_message(decode_object(text)) or plain[:300] or None
 
     def end(self, ending: Ending) -> None:
         """Stop here, and let the socket go. The first ending stands."""
         if self.ending is None:
-            if not self.line.call.reached:
+            if not self.reached:
                 ending = replace(ending, sent=False)
             self.ending = self.watch.cut(ending) if self.watch else ending
             self.ended = monotonic()
@@ -177,6 +185,11 @@ class Attempt:
             self._note_state()
             self.spared = ending
         return None
+
+    def _how_broken(self, watch: Watch) -> str | None:
+        # Both, since some servers never write their encoding's trailer.
+        cut = self._inflater and self._inflater.in_mid_member and watch.in_mid_frame
+        return self.line.call.broken or ("its compressed body was cut short" if cut else None)
 
     def _note_state(self) -> None:
         if not self.spared:

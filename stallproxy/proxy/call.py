@@ -12,9 +12,9 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
+from stallproxy.addresses import is_loopback
 from stallproxy.proxy.forwarding import end_to_end
-from stallproxy.proxy.upstream import Upstream, Wire, listener
-from stallproxy.settings import is_loopback
+from stallproxy.proxy.upstream import Upstream, Wire, listener, take_buffered
 from stallproxy.trail.capture import BodyState
 from stallproxy.watch.endings import Ending, unreachable
 from stallproxy.watch.shape import Head
@@ -61,10 +61,7 @@ class Call:
 
     def take(self) -> bytes:
         """The body bytes that have come since last time."""
-        if self._response is None or self._response.content.at_eof():
-            return b""
-        # After a reset, the public reads raise before they give what is buffered.
-        return self._response.content._read_nowait(-1)
+        return take_buffered(self._response) if self._response is not None else b""
 
     @property
     def over(self) -> bool:

@@ -64,10 +64,13 @@ class Delivery:
             await self.downstream.flushed()
         ending = attempt.standing()
         assert ending is not None
+        return ending
+
+    def check_seam(self, ending: Ending) -> None:
+        """Whether a request can be continued shows only when it is read in full."""
         if ending.transient and self.seam is Seam.RESUME and self._transcript:
             self.continuation = self._transcript.continuation(self._incoming.document() or {})
             self.seam = self.seam if self.continuation else None
-        return ending
 
     async def finish(self, attempt: Attempt) -> None:
         """Relay what was held, and whatever follows it."""
@@ -86,7 +89,7 @@ class Delivery:
             self._splice = Splice(
                 self.downstream.seen.identity,
                 after_reasoning=self.has_content or noticed,
-                overlap=Overlap(resumed.prefill, resumed.whitespace) if resumed else None,
+                overlap=Overlap(resumed.echo, resumed.whitespace) if resumed else None,
             )
 
     def _offer(self, frames: list[Frame]) -> bool:
@@ -103,11 +106,8 @@ class Delivery:
         self._send(self._hold.admit(frames))
 
     def _notify(self, ending: Ending) -> bool:
-        downstream, request, settings = (
-            self.downstream,
-            self._incoming.request,
-            self._incoming.settings,
-        )
+        request, settings = self._incoming.request, self._incoming.settings
+        downstream = self.downstream
         can_splice = self.seam and downstream.seen.dialect.splices and request.choices == 1
         if not (settings.notices and can_splice):
             return False
@@ -126,7 +126,7 @@ class Delivery:
         if self.seam is not None:
             if self._transcript:
                 self._transcript.note(frames)
-            may_resume = self._transcript is not None and self._transcript.complete
+            may_resume = self._transcript is not None and self._transcript.usable
             self.seam = find_seam(
                 self.downstream.seen, self._incoming.request, may_resume=may_resume
             )

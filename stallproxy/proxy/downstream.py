@@ -11,7 +11,7 @@ from stallproxy.dialects import dialect_for_path
 from stallproxy.dialects.base import KEEPALIVE, Dialect, Failure, Frame, Seen
 from stallproxy.dialects.payload import encode
 from stallproxy.proxy.alarm import Alarm
-from stallproxy.proxy.readwatch import ReadWatch
+from stallproxy.proxy.readwatch import dropping_if_stuck
 from stallproxy.proxy.reply import Reply
 from stallproxy.settings import Settings
 from stallproxy.units import OFF
@@ -33,7 +33,6 @@ class Downstream:
         self._quiet_limit = OFF
         self._has_beaten = False
         self._transport = http.transport
-        self._read_watch: ReadWatch | None = None
         self._alarm = Alarm(self._beat)
 
     @property
@@ -106,23 +105,29 @@ class Downstream:
         self._quiet_since = monotonic()
 
     async def flushed(self) -> None:
-        if self.reply.congested:
-            self._watch_backlog()
-            await self.reply.flushed()
+        if self.reply.congested and self._transport is not None:
+            with dropping_if_stuck(self._transport, self._settings.client_timeout, self.request_id):
+                await self.reply.flushed()
             self._quiet_since = monotonic()  # it was reading until now
+
+    async def emptied(self) -> None:
+        """Until the kernel has the last byte: a shutdown would lose any that are still ours."""
+        if self._transport is not None and self._transport.get_write_buffer_size():
+            self._transport.set_write_buffer_limits(0)
+            await self.flushed()
+            if not self._transport.is_closing():
+                self._transport.set_write_buffer_limits()
 
     def end(self, last: bytes = b"") -> None:
         self.write(last)
         self.reply.end()
         self.ended = True
         self.stop_beating()
-        self._watch_backlog()
 
     def abort(self) -> None:
         self.reply.abort()
         self.ended = self.failed = True
         self.stop_beating()
-        self._watch_backlog()
 
     def stop_beating(self) -> None:
         self._alarm.close()
@@ -143,14 +148,6 @@ class Downstream:
             self.abort()
         else:
             self.end(dialect.error_frames(failure, self.seen))
-
-    def _watch_backlog(self) -> None:
-        timeout = self._settings.client_timeout
-        if self._transport is not None and timeout != OFF:
-            self._read_watch = self._read_watch or ReadWatch(
-                self._transport, timeout, self.request_id
-            )
-            self._read_watch.start()
 
     def _start(self, head: Head) -> None:
         head.headers["X-Stallproxy-Request-Id"] = self.request_id

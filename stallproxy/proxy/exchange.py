@@ -56,12 +56,16 @@ class Exchange:
                 self._series.close()
             self._claims.end()
         with suppress(ConnectionError):
-            await self.downstream.flushed()
+            await self.downstream.emptied()
 
     def interrupt(self, ending: Ending) -> None:
         self._interruption = ending
         if self._series:
             self._series.interrupt(ending)
+        elif not self._http.content.is_eof() and not self.downstream.ended:  # still uploading
+            rejection = RejectedError(ending.status, str(ending.fault), ending.what)
+            self.downstream.fail(rejection.failure(self.recording.request_id))
+            self.downstream.abort()
 
     async def _serve(self) -> None:
         shared, claims = self._shared, self._claims
@@ -98,6 +102,7 @@ class Exchange:
             else:
                 await delivery.open(attempt)
             ending = await delivery.pump(attempt)
+            delivery.check_seam(ending)
             step = decide(ending, series.situation())
             if isinstance(step, Plan):
                 series.discard(attempt)

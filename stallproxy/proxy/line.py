@@ -40,6 +40,7 @@ class Line:
         self._on_overdue, self._on_quiet = on_overdue, on_quiet
         self._closed = self._handed_back = False
         self._express: Express | None = None
+        self._crash: Exception | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._alarm = Alarm(self._look)
         self.call = Call(upstream, outgoing, on_life=self._heard, on_change=self._wake)
@@ -93,6 +94,8 @@ class Line:
                 self.call.divert(self._shortcut if self._express else None)
                 self._look()
                 await self._waiter
+            if self._crash:
+                raise self._crash
             return None
         finally:
             clocks.pause(monotonic())
@@ -126,8 +129,11 @@ class Line:
         now = monotonic()
         self._clocks.heard(now)
         self.size += len(data)
-        if not self._express.take(data, now):
-            self._handed_back = True
+        try:
+            self._handed_back = not self._express.take(data, now)
+        except Exception as error:  # raised here, it would close the socket and blame the upstream
+            self._crash, self._handed_back = error, True
+        if self._handed_back:
             self._wake()
 
     def _wake(self) -> None:

@@ -14,7 +14,8 @@ async def race(first: Attempt, series: Series, delivery: Delivery, after: float)
         await delivery.open(attempt)
         await attempt.read_ahead()
         ending = attempt.standing()
-        return attempt.has_content or ending is None or ending.fault is None
+        # An answer with nothing in it is no reason to give up the first attempt.
+        return attempt.has_content or ending is None or (attempt is first and not ending.fault)
 
     running = {asyncio.create_task(run(first)): first}
     try:

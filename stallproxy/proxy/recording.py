@@ -76,7 +76,7 @@ class Recording:
         found = []
         for number, (attempt, tried) in enumerate(zip(self.attempts, record.tries, strict=True), 1):
             tape = attempt.line.tape
-            if tape and attempt.line.call.reached and tried.fault and tried.fault != Fault.SHUTDOWN:
+            if tape and attempt.reached and tried.fault and tried.fault != Fault.SHUTDOWN:
                 about = About(
                     time=record.time,
                     request_id=self.request_id,
@@ -182,7 +182,7 @@ def _phase(attempt: Attempt | None, downstream: Downstream) -> str:
     if attempt.ending:
         return "closing" if downstream.ended else "backing_off"
     if attempt.head is None:
-        return "waiting_for_headers" if attempt.line.call.reached else "connecting"
+        return "waiting_for_headers" if attempt.reached else "connecting"
     if attempt.watch and attempt.watch.finished:
         return "finished"
     return "waiting_for_content" if attempt.watch and not attempt.has_content else "streaming"

@@ -8,7 +8,7 @@ from time import monotonic
 from stallproxy.proxy.attempt import Attempt
 from stallproxy.proxy.budget import Claims
 from stallproxy.proxy.delivery import Delivery
-from stallproxy.proxy.guards import from_foreign_page
+from stallproxy.proxy.guards import RejectedError, from_foreign_page
 from stallproxy.proxy.incoming import Incoming
 from stallproxy.proxy.recording import Recording
 from stallproxy.proxy.shared import Shared
@@ -126,10 +126,12 @@ class Series:
 
 
 def _turns(targets: list[Target], incoming: Incoming) -> list[int]:
-    if len(targets) == 1 or incoming.settings.observe:
-        return [0]
-    foreign = from_foreign_page(incoming.http.headers, incoming.settings)
-    turns = [at for at, each in enumerate(targets) if not (at and foreign and each.stores_a_key)]
+    turns = [0] if incoming.settings.observe else list(range(len(targets)))
+    if from_foreign_page(incoming.http.headers, incoming.settings):
+        if targets[0].stores_a_key:
+            message = "a web page may not spend the key in upstream: add its host to allowed_hosts"
+            raise RejectedError(403, "forbidden", message)
+        turns = [turn for turn in turns if not targets[turn].stores_a_key]
     if incoming.request.repeatable:  # any other may need state that only the first has
         turns.sort(key=lambda turn: targets[turn].health.goes_last(monotonic()))
     return turns

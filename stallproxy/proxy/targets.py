@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 from urllib.parse import quote, unquote_plus
 
+import msgspec
 from multidict import CIMultiDict
 from yarl import URL
 
+from stallproxy.addresses import is_loopback, same_origin
 from stallproxy.dialects.payload import encode
 from stallproxy.proxy import forwarding
 from stallproxy.proxy.call import Outgoing
 from stallproxy.proxy.incoming import Incoming
-from stallproxy.settings import Settings, SettingsError, is_loopback
+from stallproxy.settings import Settings, SettingsError
 from stallproxy.watch.health import Health
 
 # An allow-list, because a gateway's secret can stand in a header of any name.
@@ -21,7 +23,10 @@ _FOR_ANY_ORIGIN: Final = frozenset(
     | {"anthropic-version", "anthropic-beta", "openai-beta", "api-version"}
 )
 _KEY_HEADERS: Final = ("x-api-key", "x-goog-api-key")
-_KEY_PARAMETERS: Final = re.compile(r"(api|subscription)?[-_]?key|(access_)?token", re.IGNORECASE)
+_KEY_PARAMETERS: Final = re.compile(
+    r".*(key|secret|signature|password|credential|(?<!page)(?<!page_)token)|auth\w*|code|sig",
+    re.IGNORECASE,
+)
 _MODEL_IN_PATH: Final = re.compile(r"(?<=/models/)[^/]+(?=(:|%3A)\w+$)", re.IGNORECASE)
 
 
@@ -54,7 +59,7 @@ class Target:
             headers["Accept-Encoding"] = "identity"
         if self.model and "model" in (asked := document or incoming.document() or {}):
             document = asked | {"model": self.model}
-        body = incoming.body if document is None else encode(document)
+        body = incoming.body if document is None else _encoded(document)
         if document is not None:
             headers.popall("Content-Encoding", None)
         return Outgoing(incoming.http.method, self._url(incoming), headers, body, pooled)
@@ -88,17 +93,21 @@ class Target:
         return forwarding.join(self.url, path, query)
 
 
+def _encoded(document: dict[str, Any]) -> bytes:
+    try:
+        return msgspec.json.encode(document)  # far quicker on a huge body
+    except UnicodeEncodeError:
+        return encode(document)
+
+
 def _is_key(pair: str) -> bool:
     return _KEY_PARAMETERS.fullmatch(unquote_plus(pair.partition("=")[0])) is not None
 
 
 def targets_of(settings: Settings) -> list[Target]:
-    def origin(url: URL) -> tuple[object, ...]:
-        return url.scheme, url.host, url.port
-
     targets = [Target(settings.upstream)]
     for url, api_key, model in settings.fallbacks or ():
-        targets.append(Target(url, origin(url) != origin(settings.upstream), api_key, model))
+        targets.append(Target(url, not same_origin(url, settings.upstream), api_key, model))
     exposed = not is_loopback(settings.host) and settings.token is None
     if exposed and any(target.stores_a_key for target in targets):
         raise SettingsError(

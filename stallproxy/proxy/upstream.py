@@ -15,10 +15,11 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from yarl import URL
 
+from stallproxy.addresses import is_loopback
 from stallproxy.proxy import sockets
 from stallproxy.proxy.express import unchunk
 from stallproxy.proxy.forwarding import MAX_FIELD_SIZE, MAX_FIELDS
-from stallproxy.settings import Settings, SettingsError, is_loopback
+from stallproxy.settings import Settings, SettingsError
 from stallproxy.units import OFF
 
 # aiohttp sweeps its pool this often, so an idle connection is gone within twice as long.
@@ -148,6 +149,11 @@ class Upstream:
     async def close(self) -> None:
         await self.pooled.close()
         await self.fresh.close()
+
+
+def take_buffered(response: aiohttp.ClientResponse) -> bytes:
+    """After a reset, the public reads raise before they give what is buffered."""
+    return b"" if response.content.at_eof() else response.content._read_nowait(-1)
 
 
 def _proxies(environ: Mapping[str, str]) -> dict[str, str]:

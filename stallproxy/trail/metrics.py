@@ -63,11 +63,8 @@ class Metrics(Collector):
             self._attempts.labels(each.upstream, "fault" if each.fault else refused).inc()
             if each.fault:
                 self._faults.labels(each.fault).inc()
-        model, whole = self._model(record), record.outcome in (Outcome.OK, Outcome.RECOVERED)
-        error = (
-            "" if whole else (record.outcome is Outcome.FAILED and record.fault) or record.outcome
-        )
-        self._duration.labels(model, error).observe(record.duration_ms / 1000)
+        model = self._model(record)
+        self._duration.labels(model, _error_type(record)).observe(record.duration_ms / 1000)
         if record.first_content_ms is not None:
             self._first.labels(model).observe(record.first_content_ms / 1000)
         if record.longest_gap_ms is not None:
@@ -102,3 +99,9 @@ class Metrics(Collector):
     ) -> prometheus.Histogram:
         labels = ("gen_ai_request_model", *labels)
         return prometheus.Histogram(name, about, labels, registry=self._registry, buckets=buckets)
+
+
+def _error_type(record: Record) -> str:
+    if record.outcome is Outcome.FAILED:
+        return record.fault or "rejected"
+    return "" if record.outcome in (Outcome.OK, Outcome.RECOVERED) else record.outcome

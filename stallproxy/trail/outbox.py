@@ -43,6 +43,8 @@ class Outbox(Generic[T]):
         """Deliver what is queued, unless that takes too long."""
         self._queue.put(None)
         self._thread.join(timeout)
+        if self._thread.is_alive():
+            self._drop(self._queue.qsize() - 1, "it was still blocked at shutdown")
 
     def _run(self, warm_up: bool) -> None:
         if warm_up:

@@ -61,6 +61,8 @@ class Writer:
     def write(self, records: list[Record]) -> None:
         try:
             with _explained(self._path):
+                if not self._path.exists():  # someone removed it, and rows would go nowhere
+                    self.close()
                 database = self._database = self._database or self._open()
                 with database:
                     database.execute("BEGIN IMMEDIATE")

@@ -1,5 +1,6 @@
 """Chat chunks opened up whole, for the few features that rewrite them."""
 
+from codecs import BOM_UTF8
 from typing import Any, Final
 
 from msgspec.structs import replace
@@ -19,6 +20,13 @@ def chunk_of(raw: bytes) -> dict[str, Any] | None:
 def deltas_of(chunk: object) -> list[dict[str, Any]]:
     deltas = [dig(choice, "delta") for choice in as_list(dig(chunk, "choices"))]
     return [delta for delta in deltas if isinstance(delta, dict)]
+
+
+def with_chunk(frame: Frame, chunk: object) -> Frame:
+    """The frame with other data, and its other lines as they were."""
+    lines = frame.raw.removeprefix(BOM_UTF8).splitlines()
+    kept = [line + b"\n" for line in lines if line and not line.lstrip().startswith(b"data:")]
+    return replace(frame, raw=b"".join(kept) + sse(chunk))
 
 
 def own_frame(identity: dict[str, Any], delta: dict[str, Any], kind: Kind) -> Frame:
@@ -46,4 +54,4 @@ def mirrored(frame: Frame) -> Frame:
     for delta in deltas_of(chunk):
         if as_text(delta.get("reasoning")) and not delta.get("reasoning_content"):
             delta["reasoning_content"], changed = delta["reasoning"], True
-    return replace(frame, raw=sse(chunk)) if changed else frame
+    return with_chunk(frame, chunk) if changed else frame

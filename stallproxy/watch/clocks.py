@@ -91,7 +91,7 @@ class Clocks:
         self._stopped = True
 
     def heard(self, now: float) -> None:
-        moment = (now if self._paused_at is None else self._paused_at) - self.paused_total
+        moment = self._charged(now)
         if moment - self._heard_at > self.longest_silence:
             self.longest_silence = moment - self._heard_at
         self._heard_at = moment

@@ -7,6 +7,7 @@
 """
 
 import re
+from codecs import BOM_UTF8
 from typing import Final
 
 from stallproxy.dialects.base import Framing
@@ -19,7 +20,6 @@ _LOOK_BACK: Final = 2
 _LF, _CR = b"\n\r"
 _BLANK_LINES: Final = re.compile(rb"[\r\n]+")
 _FIELDS: Final = (b":", b"data", b"event", b"id", b"retry")
-_BOM: Final = b"\xef\xbb\xbf"
 
 
 class Framer:
@@ -59,7 +59,7 @@ class LineFramer(Framer):
 
     @staticmethod
     def data(frame: bytes) -> bytes:
-        return frame.removeprefix(_BOM).strip()
+        return frame.removeprefix(BOM_UTF8).strip()
 
 
 class SSEFramer(Framer):
@@ -86,13 +86,13 @@ class SSEFramer(Framer):
         before, _, value = frame.rstrip().partition(b"data:")
         if _LF not in value and _CR not in value and (not before or before[-1] == _LF):
             return value.lstrip()  # the usual frame: one data line, and that the last
-        lines = frame.removeprefix(_BOM).splitlines()
+        lines = frame.removeprefix(BOM_UTF8).splitlines()
         fields = (line.lstrip(b" ") for line in lines)
         return b"\n".join([field[5:] for field in fields if field.startswith(b"data:")]).strip()
 
     @staticmethod
     def stray(frame: bytes) -> bytes:
-        lines = frame.removeprefix(_BOM).splitlines()
+        lines = frame.removeprefix(BOM_UTF8).splitlines()
         return b"\n".join([line for line in lines if not line.startswith(_FIELDS)]).strip()
 
     @staticmethod

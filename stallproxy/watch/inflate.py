@@ -32,6 +32,10 @@ class Inflater:
         self._member: _Member | None = None
         self._input = b""
 
+    @property
+    def in_mid_member(self) -> bool:
+        return self._member is not None
+
     def feed(self, data: bytes) -> None:
         self._input += data
 

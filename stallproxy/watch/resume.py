@@ -11,12 +11,13 @@ from stallproxy.watch.framing import SSEFramer
 class Style(NamedTuple):
     on_message: dict[str, bool]
     on_request: dict[str, bool]
+    echoes: bool = False
 
 
 STYLES: Final = {
     "assistant": Style({}, {}),
     "vllm": Style({}, {"continue_final_message": True, "add_generation_prompt": False}),
-    "prefix": Style({"prefix": True}, {}),
+    "prefix": Style({"prefix": True}, {}, echoes=True),
     "partial": Style({"partial": True}, {}),
 }
 _TOKEN_LIMITS: Final = ("max_tokens", "max_completion_tokens")
@@ -28,7 +29,8 @@ _CHARACTERS_A_TOKEN: Final = 6
 
 class Continuation(NamedTuple):
     request: dict[str, Any]
-    prefill: str
+    echo: str
+    """What to take for an echo, if the continuation starts with it."""
     whitespace: str
     """What the client has had beyond the prefill."""
 
@@ -42,12 +44,14 @@ class Transcript:
         self._room = max_size
 
     @property
-    def complete(self) -> bool:
+    def usable(self) -> bool:
         return self._room >= 0
 
     def note(self, frames: list[Frame]) -> None:
         for frame in frames:
-            if frame.kind is Kind.TEXT and self.complete:
+            if frame.kind is Kind.SEALED_REASONING:  # a continuation would bring a second seal
+                self._room = -1
+            if frame.kind is Kind.TEXT and self.usable:
                 for raw in SSEFramer().feed(frame.raw):  # held frames come joined
                     self._add([as_text(each.get("content")) for each in deltas_of(chunk_of(raw))])
 
@@ -72,13 +76,15 @@ class Transcript:
         limits = {
             key: max(n - spent, 1) for key in _TOKEN_LIMITS if (n := as_count(request.get(key)))
         }
-        return Continuation(request | limits, prefill, text[len(prefill) :])
+        # Where echoes are not known, "1" after "1" or "#" after "#" is more likely new text.
+        echo = prefill if self._style.echoes or any(map(str.isalpha, prefill)) else ""
+        return Continuation(request | limits, echo, text[len(prefill) :])
 
     def _add(self, pieces: list[str | None]) -> None:
         for piece in filter(None, pieces):
             self._pieces.append(piece)
             self._room -= len(piece)
-        if not self.complete:
+        if not self.usable:
             self._pieces.clear()
 
     def _ends_in_prefill(self, request: dict[str, Any], last: object) -> bool:
@@ -115,6 +121,10 @@ class Overlap:
         self._whitespace = whitespace
         self._lead = ""
         self._matched = 0
+
+    @property
+    def withholds(self) -> bool:
+        return bool(self._echo and self._matched)
 
     def trim(self, text: str) -> str:
         if self._echo:

@@ -1,5 +1,6 @@
 """Telling what a reply is from its head and, where that is not enough, its first bytes."""
 
+from codecs import BOM_UTF8
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Final
@@ -69,7 +70,7 @@ def shape_of(
     if head.media_type in ("text/html", "application/xhtml+xml"):
         return not_a_stream("a web page")
 
-    text = inflate_start(start, head.encoding, PEEK_LIMIT).removeprefix(b"\xef\xbb\xbf").lstrip()
+    text = inflate_start(start, head.encoding, PEEK_LIMIT).removeprefix(BOM_UTF8).lstrip()
     if not head.media_type and text.startswith(_SSE_STARTS):
         return dialect if dialect.framing is Framing.SSE else Plain
     if request.wants_stream:
@@ -84,7 +85,7 @@ def shape_of(
             return dialect if in_lines else Shape.OTHER
     may_be_json = request.wants_stream and text.startswith(b"{")
     too_short = any(mark.startswith(text.lower()) for mark in (*_SSE_STARTS, *_HTML_STARTS))
-    too_short |= text in (b"\xef", b"\xef\xbb")
+    too_short |= BOM_UTF8.startswith(text)
     if (may_be_json or too_short) and not complete and len(start) < PEEK_LIMIT:
         return Shape.UNCLEAR
     return Shape.OTHER

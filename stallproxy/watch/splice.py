@@ -6,8 +6,8 @@ from typing import Any, Final
 from msgspec.structs import replace
 
 from stallproxy.dialects.base import Frame, Kind, Stage
-from stallproxy.dialects.payload import as_list, as_text, dig, sse
-from stallproxy.watch.chunks import PARAGRAPH, chunk_of, deltas_of, own_frame
+from stallproxy.dialects.payload import as_list, as_text, dig
+from stallproxy.watch.chunks import PARAGRAPH, chunk_of, deltas_of, own_frame, with_chunk
 from stallproxy.watch.resume import Overlap
 
 _REASONING_KEYS: Final = ("reasoning", "reasoning_content", "reasoning_text")
@@ -26,8 +26,7 @@ class Splice:
     def rewrite(self, frames: list[Frame]) -> list[Frame]:
         rewritten = []
         for frame in frames:
-            text_is_over = frame.kind > Kind.TEXT or Stage.OPEN < frame.stage < Stage.FAILED
-            if self._overlap and text_is_over:
+            if self._overlap and _must_follow_text(frame, self._overlap):
                 rewritten += self._last_text(frame, self._overlap)
             else:
                 rewritten.append(self._rewrite(frame))
@@ -41,7 +40,7 @@ class Splice:
         ]
         text = overlap.trim("".join(texts)) + overlap.flush()
         own = [own_frame(self._identity, {"content": text}, Kind.TEXT)] if text else []
-        return [*own, self._rewrite(replace(frame, raw=sse(chunk)) if texts else frame)]
+        return [*own, self._rewrite(with_chunk(frame, chunk) if texts else frame)]
 
     def _rewrite(self, frame: Frame) -> Frame:
         chunk = chunk_of(frame.raw)
@@ -55,14 +54,21 @@ class Splice:
             if self._overlap and as_text(delta.get("content")):
                 delta["content"] = self._overlap.trim(delta["content"])
             if self._owes_break and frame.kind >= Kind.REASONING:
-                self._owes_break = not _begin_paragraph(delta)
-        return replace(frame, raw=sse(chunk))
+                self._owes_break = not _begin_paragraph(delta, frame.kind)
+        return with_chunk(frame, chunk)
 
 
-def _begin_paragraph(delta: dict[str, Any]) -> bool:
+def _must_follow_text(frame: Frame, overlap: Overlap) -> bool:
+    if frame.kind is Kind.OTHER and overlap.withholds:
+        return True
+    return frame.kind is Kind.TOOL or Stage.OPEN < frame.stage < Stage.FAILED
+
+
+def _begin_paragraph(delta: dict[str, Any], kind: Kind) -> bool:
     """Under every key that holds reasoning, since clients differ in which they read."""
     places = [(delta, key) for key in _REASONING_KEYS]
-    places += [(detail, "text") for detail in as_list(delta.get("reasoning_details"))[:1]]
+    if kind is Kind.REASONING:  # a signature covers the text of sealed details
+        places += [(detail, "text") for detail in as_list(delta.get("reasoning_details"))[:1]]
     filled = [(holder, key) for holder, key in places if as_text(dig(holder, key))]
     for holder, key in filled:
         holder[key] = PARAGRAPH + holder[key]

@@ -53,6 +53,10 @@ class Watch:
     def finished(self) -> bool:
         return self.reader.stage >= FINISHED
 
+    @property
+    def in_mid_frame(self) -> bool:
+        return bool(self._framer.pending)
+
     def feed(self, data: bytes, now: float) -> list[Frame]:
         frames: list[Frame] = []
         for raw in self._framer.feed(data):
@@ -116,7 +120,7 @@ class Watch:
 
     def _read(self, raw: bytes, now: float) -> Frame:
         reader = self.reader
-        if data := self._framer.data(raw) or self._data(raw):
+        if data := self._framer.data(raw) or self._bare_json(raw):
             if not self.chunks:
                 reader = self.reader = dialect_for_first_frame(data, type(reader))(reader.request)
             self.chunks += 1
@@ -138,9 +142,8 @@ class Watch:
             self._enter(phase, now)
         return self._frame(raw, kind)
 
-    def _data(self, raw: bytes) -> bytes:
-        data = self._framer.data(raw)
-        return self._framer.stray(raw) if not data and self.reader.reads_bare_json else data
+    def _bare_json(self, raw: bytes) -> bytes:
+        return self._framer.stray(raw) if self.reader.reads_bare_json else b""
 
     def _note_stray_error(self, stray: bytes) -> bool:
         """Clients skip an error that isn't framed, so it is quoted in ours."""
@@ -166,7 +169,7 @@ class Watch:
             self._clocks.allowances = self._limits.for_finished_answer()
 
     def _parses(self, remainder: bytes) -> bool:
-        data = self._data(remainder)
+        data = self._framer.data(remainder) or self._bare_json(remainder)
         return data == b"[DONE]" or decode_object(data) is not None
 
     def _refuse_frame(self) -> None:

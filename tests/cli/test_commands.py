@@ -29,6 +29,8 @@ def test_help_and_version(run):
     [
         ([], "--upstream https://"),
         (["serve", "--gap-timout=1s"], "did you mean --gap-timeout?"),
+        (["--port=1", "report"], "the command goes first"),
+        (["--upstream=http://127.0.0.1:9", "--ca-bundle=~nobody-here/x"], "No such file"),
         (["dmeo"], "did you mean demo?"),
         (["http://127.0.0.1:9"], "--upstream URL"),
         (["--upstream=http://127.0.0.1:9", "--port=http"], "port: 'http' (from --port)"),

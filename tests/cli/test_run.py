@@ -45,6 +45,7 @@ async def test_the_command_has_the_streams_the_status_and_the_addresses(rig, tmp
     mock = await rig.serve(HEALTHY)
     environ = {"OPENAI_BASE_URL": f"{mock.url}/v1", "STALLPROXY_PORT": str(mock.url.port)}
     environ |= {"HTTP_PROXY": "http://127.0.0.1:9", "NO_PROXY": "a.test"}
+    environ |= {"OTHER": str(mock.url), "STALLPROXY_TOKEN": "for-the-standing-proxy"}
     argv = ("--set-env", "OTHER", "--observe", "--", sys.executable, "-c", ASKS, "--port", "--")
     process = await start(tmp_path, *argv, environ=environ)
     out, err = await process.communicate(b"typed\n")
@@ -106,3 +107,10 @@ def test_mistakes(run):
     assert "after --" in run("run", NOWHERE)[1]
     assert "only a variable's name" in run("run", NOWHERE, "--set-env=A=b", "--", "true")[1]
     assert "upstream: not set" in run("run", "--", "true")[1]
+
+
+def test_two_providers_in_the_environment_are_not_merged(run, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:10")
+    status, text = run("run", "--set-env=ANTHROPIC_BASE_URL", "--", "true")
+    assert status == 2 and "choose with --upstream" in text

@@ -159,3 +159,20 @@ def test_the_settings_page_lists_every_setting_with_its_default():
     text = (ROOT / "docs/settings.md").read_text().partition("\n## Reference")[2]
     rows = re.findall(r"^\| `(\w+)` \| (?:`(.+?)`|[^|]+) \|", text.partition("\n## ")[0], re.M)
     assert dict(rows) == DEFAULTS
+
+
+def test_a_reference_is_expanded_and_an_unset_one_is_refused(load):
+    assert load(f"{CLEAN}\nMINE=a\nSTALLPROXY_TOKEN=${{MINE}}b\n".encode()).token == "ab"
+    with pytest.raises(SettingsError, match="NOT_SET_ANYWHERE"):
+        load(f"{CLEAN}\nSTALLPROXY_TOKEN=${{NOT_SET_ANYWHERE}}\n".encode())
+
+
+def test_a_clock_that_another_would_preempt_gets_a_warning(load):
+    load(f"{CLEAN}\nSTALLPROXY_FIRST_TIMEOUT=30m\n".encode())
+    assert "progress_timeout ends a silence after 15m" in load.warnings[0]
+
+
+@pytest.mark.parametrize("url", ["http://u:hush/x@h/v1", "http://u:hush?x@h", "u:hush/x@h/v1"])
+def test_no_password_is_shown_however_it_breaks_the_url(run, url):
+    status, text = run("--upstream", url)
+    assert status == 2 and "hush" not in text

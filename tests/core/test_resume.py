@@ -84,3 +84,7 @@ def test_only_new_text_gets_through_however_it_is_cut(prefill, whitespace, reply
     for pieces in [[reply], list(reply), *(cut_up(reply, rng) for _ in range(20))]:
         overlap = Overlap(prefill, whitespace)
         assert "".join(map(overlap.trim, pieces)) + overlap.flush() == new
+
+
+def test_a_prefill_that_may_well_repeat_is_an_echo_only_where_servers_echo():
+    assert [continued("1", style=style).echo for style in ("vllm", "prefix")] == ["", "1"]

@@ -112,3 +112,9 @@ async def test_it_stops_for_a_client_that_is_behind(rig, taken):
             await asyncio.sleep(0.4)
         assert taken and sent < 800 * len(frame)
         assert await response.read() == frame * 800 + DONE
+
+
+async def test_a_crash_on_it_is_not_blamed_on_the_upstream(rig, monkeypatch, caplog):
+    monkeypatch.setattr(Express, "take", lambda *_: 1 / 0)
+    assert (await (await rig(paced(*[say("a")] * 50, DONE))).ask()).fault == "internal"
+    caplog.clear()

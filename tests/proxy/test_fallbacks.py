@@ -35,7 +35,9 @@ async def test_another_origin_gets_its_own_key_and_model_and_nothing_private(
     fallbacks = listing({"url": other.url, "api_key": "stored", "model": "healthy"})
     proxy = await rig(BUSY, attempts=2, fallbacks=fallbacks)
     path = (
-        PATHS[dialect] + ("&" if "?" in PATHS[dialect] else "?") + "%6Bey=private&api_key=private"
+        PATHS[dialect]
+        + ("&" if "?" in PATHS[dialect] else "?")
+        + "%6Bey=private&x-api-key=private&api_token=private&code=private"
     )
     assert (await proxy.ask(path, headers=PRIVATE | HARMLESS)).status == 200
     (visit,) = other.visits

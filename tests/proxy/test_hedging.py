@@ -1,7 +1,7 @@
 import pytest
 
 from stallproxy.mock.server import Then, head
-from tests.chat import DONE, PING, REQUEST, ROLE, WHOLE, say, think, upstream_error
+from tests.chat import DONE, PING, REQUEST, ROLE, WHOLE, chunk, say, think, upstream_error
 from tests.rig import HEALTHY, until
 
 HEDGED = {"attempts": 4, "hedge_after": "50ms"}
@@ -22,10 +22,17 @@ async def test_the_first_with_content_wins_and_the_other_is_no_failure(rig, scri
 
 @pytest.mark.parametrize(
     "fault",
-    [[head(), DONE], [head(), upstream_error(400)], [head(401, "text/plain")], [Then.RESET]],
-    ids=["empty", "error", "refusal", "reset"],
+    [
+        [head(), DONE],
+        [head(), upstream_error(400)],
+        [head(401, "text/plain")],
+        [Then.RESET],
+        [head(200, "application/json"), b"{}"],
+        [head(), chunk({}, "content_filter"), DONE],
+    ],
+    ids=["empty", "error", "refusal", "reset", "no stream", "filtered"],
 )
-async def test_a_fault_waits_for_its_live_sibling(rig, fault):
+async def test_what_has_no_content_waits_for_its_live_sibling(rig, fault):
     proxy = await rig(SLOW, fault, **HEDGED)
     assert ((await proxy.ask()).body, len(proxy.visits)) == (WHOLE, 2)
 

@@ -157,3 +157,40 @@ async def test_an_exchanges_buffers_are_freed_without_the_garbage_collector(rig,
         await until(lambda: alive() == before, 3)
     finally:
         gc.enable()
+
+
+async def test_shutdown_tells_a_client_that_is_still_uploading(rig):
+    proxy = await rig(HEALTHY)
+    asking = asyncio.create_task(proxy.raw(raw_request(100) + b"{"))
+    await until(lambda: proxy.proxy._open)
+    await proxy.proxy.stop()
+    assert b'"fault":"shutdown"' in await asking
+
+
+@pytest.mark.both_loops
+async def test_the_drain_waits_for_the_last_bytes_of_a_finished_answer(rig):
+    answer = say("x" * 1000) * 40 + DONE
+    proxy, loop = await rig([head(), 0.05, answer], drain_timeout="20s"), asyncio.get_running_loop()
+    with socket.socket() as sock:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2048)
+        sock.connect((proxy.url.host, proxy.url.port))
+        sock.sendall(raw_request(2) + b"{}")
+        sock.setblocking(False)
+        (exchange,) = await until(lambda: proxy.proxy._open)
+        theirs = exchange._http.transport.get_extra_info("socket")
+        theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2048)
+        await until(lambda: exchange.downstream.ended)
+        stopping, got = asyncio.create_task(proxy.proxy.stop()), b""
+        await asyncio.sleep(0.1)
+        while data := await loop.sock_recv(sock, 2**16):
+            got += data
+        await stopping
+    assert got.endswith(DONE + b"\r\n0\r\n\r\n")
+
+
+async def test_a_compressed_stream_that_is_cut_in_mid_frame_is_truncated(rig):
+    packer = zlib.compressobj(wbits=31)
+    cut = packer.compress(b"data: 1\n\ndata: 2") + packer.flush(zlib.Z_SYNC_FLUSH)
+    assert (
+        await (await rig([head(content_encoding="gzip"), cut])).ask("/events")
+    ).fault == "truncated"

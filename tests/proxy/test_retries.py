@@ -191,3 +191,15 @@ async def test_an_agent_behind_a_models_path_is_neither_held_nor_repeated(rig):
     assert (answer.events[-1]["type"], len(answer.events) > 5) == ("RUN_ERROR", True)
     await until(lambda: proxy.records)
     assert len(proxy.visits) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [[b'{"error":"Not now"}', Then.FREEZE], [b"Not now", *[0.01, b" "] * 9999]],
+    ids=["frozen", "endless"],
+)
+async def test_a_late_http_errors_body_is_not_waited_for(rig, body):
+    proxy = await rig(
+        [0.1, head(503, None), *body], header_wait="10ms", gap_timeout=SHORT, patience=999
+    )
+    assert "HTTP 503: Not now" in (await proxy.ask()).error["message"]

@@ -152,3 +152,20 @@ async def test_mirroring_changes_only_the_chunks_that_lack_the_copy(rig):
     rest = chunk({"reasoning": "b", "reasoning_content": "c"}) + say('"reasoning"') + DONE
     answer = await (await rig([head(), think("a"), rest], mirror_reasoning=True)).ask()
     assert answer.body == chunk({"reasoning": "a", "reasoning_content": "a"}) + rest
+
+
+SIGNED = chunk({"reasoning_details": [{"text": "b", "signature": "s"}]})
+
+
+async def test_signed_reasoning_is_never_edited_or_sent_twice(rig):
+    answer = await (await rig(THINKING, [head(), SIGNED, say("Hi"), DONE], attempts=2)).ask()
+    assert SIGNED in answer.body
+    proxy = await rig([head(), SIGNED, say("Hi")], attempts=2, resume="assistant")
+    assert ((await proxy.ask()).fault, len(proxy.visits)) == ("truncated", 1)
+
+
+async def test_a_strange_frame_keeps_its_lines_and_hides_no_echo(rig):
+    strange = b'event: note\ndata: {"provider":"x"}\n\n'
+    second = [head(), strange, say("One two three"), DONE]
+    answer = await (await rig(BEGUN, second, attempts=2, resume="assistant")).ask()
+    assert answer.deltas() == "One two three" and strange in answer.body

@@ -2,6 +2,7 @@ import asyncio
 import json
 import sqlite3
 import sys
+import threading
 from contextlib import closing, suppress
 
 import aiohttp
@@ -9,6 +10,7 @@ import msgspec
 import pytest
 
 from stallproxy.trail import store
+from stallproxy.trail.outbox import Outbox
 from stallproxy.trail.store import TrailError, Writer
 from stallproxy.units import OFF
 from tests.chat import PATH, REQUEST, WHOLE
@@ -122,3 +124,21 @@ async def test_nothing_private_reaches_the_default_trail_or_the_log(rig, tmp_pat
     (path,) = tmp_path.rglob("trail.db")
     assert [each["fault"] for each in read(path)] == ["truncated"]
     assert b"hush-hush" not in path.read_bytes()
+
+
+def test_a_trail_that_was_removed_is_begun_again(tmp_path):
+    with closing(Writer(tmp_path / "t.db", OFF)) as writer:
+        writer.write([record()])
+        for file in tmp_path.iterdir():
+            file.unlink()
+        writer.write([record(model="later")])
+    assert [each["model"] for each in read(tmp_path / "t.db")] == ["later"]
+
+
+def test_what_is_still_blocked_at_shutdown_gets_the_warning():
+    unblock, warnings = threading.Event(), []
+    outbox = Outbox(lambda _: unblock.wait(), on_first_drop=warnings.append, warm_up=True)
+    outbox.put(record())
+    outbox.close(timeout=0.01)
+    unblock.set()
+    assert (outbox.dropped, len(warnings)) == (1, 1)

@@ -1,0 +1,87 @@
+"""Hosts and URLs as people write them."""
+
+import json
+import re
+from ipaddress import ip_address
+from typing import Any, Final, NamedTuple
+
+from yarl import URL
+
+ENDPOINT: Final = "/chat/completions"
+"""What people leave on the end of a base URL."""
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().rstrip(".").rpartition(".")[2] == "localhost"
+
+
+def parse_base_url(text: str) -> URL:
+    text = text.strip()
+    if "://" not in text:
+        # Hosted APIs have a dotted name and no port. Whatever else is most likely plain HTTP.
+        address = text.lstrip("/").partition("/")[0].rpartition("@")[2]
+        hosted = re.fullmatch(r"[\w.-]+\.[a-z]+(:443)?", address, re.IGNORECASE)
+        raise ValueError(f"it has no scheme: write http{'s' if hosted else ''}://{redact(text)}")
+    try:
+        url = URL(text)
+    except ValueError:
+        url = URL()
+    if "@" in text and not url.host:
+        raise ValueError("percent-encode any / ? # or @ in its user and password")
+    if url.scheme not in ("http", "https") or not url.host or re.search(r"\s", text):
+        raise ValueError("write an http:// or https:// URL, such as https://api.openai.com/v1")
+    return url.with_fragment(None)
+
+
+def same_origin(a: URL, b: URL) -> bool:
+    return (a.scheme, a.host, a.port) == (b.scheme, b.host, b.port)
+
+
+def redact(url: str) -> str:
+    """A URL, valid or not, without the parts that may hold a secret."""
+    return re.sub(r"^(\w+://)?.*@", r"\1", url.lstrip("/"), flags=re.DOTALL).partition("?")[0]
+
+
+class Fallback(NamedTuple):
+    url: URL
+    api_key: str | None
+    model: str | None
+
+
+def parse_fallbacks(text: str) -> tuple[Fallback, ...]:
+    example = 'write a JSON list such as [{"url": "https://host/v1", "api_key": "…", "model": "…"}]'
+    try:
+        entries = json.loads(text)
+    except ValueError:
+        entries = None
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise ValueError(example)
+    fallbacks = []
+    for number, entry in enumerate(entries, 1):
+        try:
+            fallbacks.append(_parse_fallback(entry))
+        except ValueError as error:
+            raise ValueError(f"entry {number}: {error}") from None
+    return tuple(fallbacks)
+
+
+def _parse_fallback(entry: dict[str, Any]) -> Fallback:
+    if entry.keys() - set(Fallback._fields) or not entry.get("url"):
+        raise ValueError("it takes a url, and optionally an api_key and a model")
+    for name, value in entry.items():
+        if value is not None and not (isinstance(value, str) and value.isprintable()):
+            raise ValueError(f"its {name} must be a string on one line")
+    url = parse_base_url(entry["url"])
+    if url.path.rstrip("/").endswith(ENDPOINT):
+        raise ValueError(f"its url is a base URL: drop the {ENDPOINT}")
+    return Fallback(url, entry.get("api_key") or None, entry.get("model") or None)
+
+
+def parse_hosts(text: str) -> tuple[str, ...]:
+    hosts = re.findall(r"[^\s,\[\]\"']+", text.lower())  # a JSON list reads the same
+    if not all(re.fullmatch(r"[a-z0-9_.-]+", host) for host in hosts):
+        raise ValueError("write bare names, with no scheme or port, such as proxy.test,llm.test")
+    return tuple(host.rstrip(".") for host in hosts)
