@@ -16,7 +16,7 @@ from time import monotonic, perf_counter
 from yarl import URL
 
 from bench.rig import Running, free_port, launched, own_core, percentile, stallproxy
-from bench.wire import Bench, request
+from bench.wire import KEY, Bench, request
 from stallproxy.cli import loop
 
 Launcher = Callable[[int], AbstractAsyncContextManager[Running]]
@@ -51,10 +51,11 @@ listen relay
   server origin 127.0.0.1:ORIGIN
 """
 LITELLM = """
+general_settings: {master_key: KEY}
 model_list:
   - model_name: m
     litellm_params: {model: openai/m, api_base: "http://127.0.0.1:ORIGIN/v1", api_key: dummy}
-"""
+""".replace("KEY", KEY)
 OTHERS = {
     "nginx": ("nginx -p . -c config -e stderr", NGINX),
     "haproxy": ("haproxy -db -f config", HAPROXY),

@@ -11,6 +11,7 @@ from typing import cast
 from stallproxy.dialects.payload import encode
 from stallproxy.mock.samples import chat_chunk
 
+KEY = "sk-dummy-for-loopback-only-0123456789abcdef"
 EVENT = chat_chunk({"content": "<%.6f>"}, id="chatcmpl-" + "x" * 29, system_fingerprint="fp_bench")
 END = chat_chunk({}, "stop") + b"data: [DONE]\n\n"
 _HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -23,8 +24,8 @@ def request(size: int = 2000) -> bytes:
     body = encode({"model": "m", "stream": True, "messages": messages})
     return (
         b"POST /v1/chat/completions HTTP/1.1\r\nHost: 127.0.0.1\r\n"
-        b"Authorization: Bearer sk-dummy\r\nContent-Type: application/json\r\n"
-        b"Content-Length: %d\r\n\r\n%s" % (len(body), body)
+        b"Authorization: Bearer %s\r\nContent-Type: application/json\r\n"
+        b"Content-Length: %d\r\n\r\n%s" % (KEY.encode(), len(body), body)
     )
 
 
@@ -45,6 +46,9 @@ class Stream(asyncio.Protocol):
             head, ended, data = (self._head + data).partition(b"\r\n\r\n")
             self._head = b"" if ended else head
             if not ended:
+                return
+            if head.startswith(b"GET"):  # LiteLLM asks for the models as it starts
+                self.transport.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
                 return
             self._missing = int(found[1]) if (found := _LENGTH.search(head)) else 0
         self._missing -= len(data)
