@@ -187,3 +187,21 @@ async def launched(folder, *argv, stderr=subprocess.PIPE, **variables):
         with suppress(ProcessLookupError):
             process.kill()
         await process.communicate()
+
+
+@asynccontextmanager
+async def listening(handle):
+    handlers = []
+
+    async def serve(reader, writer):
+        handlers.append(asyncio.current_task())
+        with suppress(OSError, asyncio.CancelledError):
+            await handle(reader, writer)
+        writer.transport.abort()
+
+    server = await asyncio.start_server(serve, "127.0.0.1", 0)
+    yield server.sockets[0].getsockname()[1]
+    server.close()
+    for handler in handlers:
+        handler.cancel()
+    await asyncio.gather(*handlers)

@@ -1,6 +1,8 @@
 """In front of a real llama.cpp server. Opt in with LLAMA_SERVER and LLAMA_MODEL."""
 
 import asyncio
+import http.client
+import io
 import json
 import os
 import signal
@@ -8,6 +10,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
+from types import SimpleNamespace
 
 import aiohttp
 import anthropic
@@ -15,9 +18,8 @@ import openai
 import pytest
 from yarl import URL
 
-from stallproxy.proxy.call import Call
 from tests.clients.readers import anthropic_client, openai_client
-from tests.rig import Client, clean_environment, closed_port
+from tests.rig import Client, clean_environment, closed_port, listening
 
 SERVER, MODEL = os.environ.get("LLAMA_SERVER"), os.environ.get("LLAMA_MODEL")
 pytestmark = pytest.mark.skipif(not (SERVER and MODEL), reason="set LLAMA_SERVER and LLAMA_MODEL")
@@ -104,15 +106,29 @@ async def test_twenty_streams_back_to_back_are_unchanged(rig, llama):
 @pytest.mark.parametrize(
     "path", ["/v1/responses", "/v1/messages", "/v1/completions", "/completions"]
 )
-async def test_its_other_streams_pass_byte_for_byte(rig, llama, path, monkeypatch):
-    received, take = [], Call.take
-    monkeypatch.setattr(Call, "take", lambda call: received.append(take(call)) or received[-1])
-    proxy = await rig(upstream=(await llama()).url)
+async def test_its_other_streams_pass_byte_for_byte(rig, llama, path):
+    server, sent = await llama(), bytearray()
+
+    async def copy(reader, writer, kept):
+        while data := await reader.read(2**16):
+            kept += data
+            writer.write(data)
+        writer.close()
+
+    async def tee(reader, writer):
+        """What the server sent, noted outside the proxy."""
+        replies, requests = await asyncio.open_connection(server.url.host, server.url.port)
+        await asyncio.gather(copy(reader, requests, bytearray()), copy(replies, writer, sent))
+
     limits = {"max_tokens": 16, "max_output_tokens": 16, "stream": True, "model": "m"}
     ask = {"prompt": "Once"} if "completions" in path else {"input": "Hi", "messages": MESSAGES}
-    answer = await proxy.ask(path, ask | limits)
+    async with listening(tee) as port:
+        proxy = await rig(upstream=f"http://127.0.0.1:{port}")
+        answer = await proxy.ask(path, ask | limits)
+    direct = http.client.HTTPResponse(SimpleNamespace(makefile=lambda _: io.BytesIO(sent)))
+    direct.begin()
     assert len(answer.events) > 5
-    assert (answer.body, (await proxy.record()).fault) == (b"".join(received), None)
+    assert (answer.body, (await proxy.record()).fault) == (direct.read(), None)
 
 
 @pytest.mark.parametrize("read", [chat, responses, messages])

@@ -82,7 +82,9 @@ class Writer:
 
     def _open(self) -> sqlite3.Connection:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        database = self._database = sqlite3.connect(self._path, _LOCK_WAIT, isolation_level=None)
+        database = self._database = sqlite3.connect(
+            self._path, timeout=_LOCK_WAIT, isolation_level=None
+        )
         with database:
             database.execute("BEGIN IMMEDIATE")
             if _is_blank(database, self._path):

@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import ssl
-from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +13,7 @@ from stallproxy.mock.server import Then, head
 from stallproxy.proxy.upstream import Upstream
 from stallproxy.settings import Settings, SettingsError
 from tests.chat import DONE, REQUEST, WHOLE, say
-from tests.rig import HEALTHY, SHORT, launched, until
+from tests.rig import HEALTHY, SHORT, launched, listening, until
 
 pytestmark = pytest.mark.both_loops
 
@@ -26,24 +25,6 @@ def private(tmp_path_factory):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1", "llm.test").configure_cert(tls)
     return SimpleNamespace(tls=tls, bundle=bundle)
-
-
-@asynccontextmanager
-async def listening(handle):
-    handlers = []
-
-    async def serve(reader, writer):
-        handlers.append(asyncio.current_task())
-        with suppress(OSError, asyncio.CancelledError):
-            await handle(reader, writer)
-        writer.transport.abort()
-
-    server = await asyncio.start_server(serve, "127.0.0.1", 0)
-    yield server.sockets[0].getsockname()[1]
-    server.close()
-    for handler in handlers:
-        handler.cancel()
-    await asyncio.gather(*handlers)
 
 
 async def test_a_private_ca_is_trusted_only_with_ca_bundle(rig, private):
