@@ -104,6 +104,9 @@ class _Connector(aiohttp.TCPConnector):
         connection = await super().connect(*args, **kwargs)
         assert isinstance(connection.protocol, Wire)
         connection.protocol.requests += 1
+        if limit := getattr(connection.transport, "set_read_buffer_limits", None):
+            # A paused TLS transport would read on, see the close, and drop what it had put aside.
+            limit(1)
         listener.get().connected(connection.protocol)
         return connection
 

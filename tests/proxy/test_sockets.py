@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import ssl
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -136,6 +137,29 @@ async def test_a_burst_that_ends_in_a_tls_goodbye_is_whole(rig, private):
     script = [head(), *frames, DONE, Then.HANG_UP]
     answer = await (await rig(script, tls=private.tls, ca_bundle=private.bundle)).ask()
     assert (len(answer.events), answer.body.endswith(DONE)) == (600, True)
+
+
+@pytest.mark.parametrize("delimited", [True, False], ids=["content-length", "close-delimited"])
+async def test_a_slowly_read_reply_keeps_its_tail_when_the_tls_peer_closes(rig, private, delimited):
+    def serve(server, body):
+        length = f"Content-Length: {len(body)}\r\n" * delimited
+        top = f"HTTP/1.1 200 OK\r\nContent-Type: image/png\r\nConnection: close\r\n{length}\r\n"
+        with private.tls.wrap_socket(server.accept()[0], server_side=True) as peer:
+            peer.recv(2**16)
+            peer.sendall(top.encode() + body)
+            peer.settimeout(0.001)
+            with suppress(OSError):
+                peer.unwrap()
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        upstream = f"https://127.0.0.1:{server.getsockname()[1]}"
+        proxy = await rig(upstream=upstream, ca_bundle=private.bundle)
+        for size in (1_000_000, 3_000_000, 5_000_000, 7_000_000):
+            serving = asyncio.create_task(asyncio.to_thread(serve, server, bytes(size)))
+            async with proxy.open("/v1/image", None, method="GET") as response:
+                await asyncio.sleep(0.1)
+                assert len(await response.read()) == size
+            await serving
 
 
 def was_reset(sock):
