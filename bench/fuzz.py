@@ -13,15 +13,15 @@ import atheris
 with atheris.instrument_imports(include=["stallproxy"]):
     from stallproxy import dialects
     from stallproxy.dialects.base import Dialect, Failure, Frame, Seen
+    from stallproxy.dialects.chat.chunks import mirrored
+    from stallproxy.dialects.chat.resume import Overlap, Transcript
+    from stallproxy.dialects.chat.splice import Splice
+    from stallproxy.dialects.framing import SSEFramer
     from stallproxy.dialects.request import Request
     from stallproxy.mock.samples import SAMPLES, chat_chunk
     from stallproxy.proxy.express import unchunk
-    from stallproxy.watch.chunks import mirrored
-    from stallproxy.watch.clocks import Clocks, Limits
-    from stallproxy.watch.framing import SSEFramer
-    from stallproxy.watch.resume import Overlap, Transcript
-    from stallproxy.watch.splice import Splice
-    from stallproxy.watch.stream import Watch
+    from stallproxy.relay.clocks import Clocks, Limits
+    from stallproxy.relay.watch import Watch
 
 LIMITS = Limits(first=300, gap=180, progress=900, patience=2, frame_size=2**20)
 FRAMED = [dialect for dialect in dialects.DIALECTS if dialect.name != "agui_protobuf"]

@@ -11,9 +11,9 @@ from pathlib import Path
 from time import monotonic
 
 from bench.rig import STALLPROXY
+from stallproxy.config.units import OFF
 from stallproxy.trail.record import Outcome, Record, Try, stamp
 from stallproxy.trail.store import Writer
-from stallproxy.units import OFF
 
 BATCH = 10_000
 

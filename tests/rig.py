@@ -14,9 +14,9 @@ from time import monotonic
 import aiohttp
 from yarl import URL
 
+from stallproxy.config.settings import Settings
 from stallproxy.mock.server import Mock, head
-from stallproxy.proxy.server import Proxy
-from stallproxy.settings import Settings
+from stallproxy.server.proxy import Proxy
 from tests import chat
 
 HEALTHY = [head(), chat.WHOLE]

@@ -6,7 +6,7 @@ import pytest
 import stallproxy
 
 PACKAGE = Path(stallproxy.__file__).parent
-LAYERS = ["units", "addresses", "settings", "dialects", "watch", "trail", "proxy", "mock", "cli"]
+LAYERS = ["config", "trail", "mock", "cli"]
 
 
 def imports(layer):
@@ -20,7 +20,7 @@ def test_imports_point_one_way(layer):
     assert imports(layer) and not imports(layer) & set(LAYERS[LAYERS.index(layer) + 1 :])
 
 
-@pytest.mark.parametrize("layer", ["dialects", "watch"])
+@pytest.mark.parametrize("layer", ["dialects", "relay"])
 def test_the_core_does_no_io(layer):
     assert not imports(layer) & {
         "aiohttp",

@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = words.pop(0) if named else "serve"
     listing = "\n".join(f"  {command:8}{summary}" for command, summary in COMMANDS.items())
     command = load_command(name)
-    from stallproxy.settings import SettingsError  # only now that it is loaded
+    from stallproxy.config.settings import SettingsError  # only now that it is loaded
 
     parser = argparse.ArgumentParser(
         prog=f"stallproxy {name}" if named else "stallproxy",

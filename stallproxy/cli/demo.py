@@ -13,11 +13,11 @@ from rich.table import Table
 from rich.text import Text
 
 from stallproxy.cli import loop
+from stallproxy.config.settings import Settings
 from stallproxy.mock.client import Got, Result, ask
 from stallproxy.mock.faults import Faults
 from stallproxy.mock.server import Mock
-from stallproxy.proxy.server import Proxy
-from stallproxy.settings import Settings
+from stallproxy.server.proxy import Proxy
 
 # Each fault, with the hold that it is asked with.
 SHOWN: Final = {

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
-from stallproxy.proxy.sockets import raise_file_limit
+from stallproxy.upstream.sockets import raise_file_limit
 
 T = TypeVar("T")
 

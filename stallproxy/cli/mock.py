@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from stallproxy.cli import loop
+from stallproxy.config.settings import SettingsError
 from stallproxy.mock.faults import FAULTS, ONCE, Faults
 from stallproxy.mock.replay import replay
 from stallproxy.mock.samples import PATHS
 from stallproxy.mock.server import Mock, Step, Visit
-from stallproxy.settings import SettingsError
 from stallproxy.trail.capture import Capture, CaptureError, load
 from stallproxy.trail.record import printable
 

@@ -12,12 +12,12 @@ from typing import Any
 
 import msgspec
 
-from stallproxy.cli.load import add_flags, gather
-from stallproxy.settings import SettingsError
+from stallproxy.config.settings import SettingsError
+from stallproxy.config.sources import add_flags, gather
+from stallproxy.config.units import OFF, parse_duration
 from stallproxy.trail import store
 from stallproxy.trail.record import printable, stamp
 from stallproxy.trail.summary import ENOUGH, Group, Spread, summarise
-from stallproxy.units import OFF, parse_duration
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

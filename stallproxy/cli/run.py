@@ -15,14 +15,14 @@ from typing import Final, TextIO
 import platformdirs
 from yarl import URL
 
-from stallproxy.addresses import redact
 from stallproxy.cli import loop
-from stallproxy.cli.load import Given, add_flags, gather
-from stallproxy.proxy.forwarding import public
-from stallproxy.proxy.server import Proxy
-from stallproxy.proxy.sockets import raise_file_limit
-from stallproxy.settings import Settings, SettingsError
+from stallproxy.config.addresses import redact
+from stallproxy.config.settings import Settings, SettingsError
+from stallproxy.config.sources import Given, add_flags, gather
+from stallproxy.server.proxy import Proxy
 from stallproxy.trail.log import Log, log_record
+from stallproxy.upstream.forwarding import public
+from stallproxy.upstream.sockets import raise_file_limit
 
 _MAX_LOG_SIZE: Final = 16 * 2**20
 # Unless by flag: those in the environment are the standing proxy's.

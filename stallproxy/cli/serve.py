@@ -10,15 +10,15 @@ import structlog
 from yarl import URL
 
 from stallproxy import __version__
-from stallproxy.addresses import is_loopback
 from stallproxy.cli import loop
-from stallproxy.cli.load import add_flags, gather
-from stallproxy.proxy.forwarding import public
-from stallproxy.proxy.routes import PREFIX
-from stallproxy.proxy.server import Proxy
-from stallproxy.settings import Settings
+from stallproxy.config.addresses import is_loopback
+from stallproxy.config.settings import Settings
+from stallproxy.config.sources import add_flags, gather
+from stallproxy.config.units import format_duration
+from stallproxy.server.proxy import Proxy
+from stallproxy.server.routes import PREFIX
 from stallproxy.trail.log import Log, log_record
-from stallproxy.units import format_duration
+from stallproxy.upstream.forwarding import public
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,11 +11,11 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from stallproxy.proxy import sockets
-from stallproxy.proxy.forwarding import MAX_FIELD_SIZE
-from stallproxy.proxy.listening import Listening
-from stallproxy.proxy.reply import Reply
-from stallproxy.watch.shape import Head
+from stallproxy.dialects.shape import Head
+from stallproxy.server.listening import Listening
+from stallproxy.server.reply import Reply
+from stallproxy.upstream import sockets
+from stallproxy.upstream.forwarding import MAX_FIELD_SIZE
 
 
 class Then(Enum):

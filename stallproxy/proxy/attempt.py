@@ -7,18 +7,18 @@ from time import monotonic, time
 from typing import Final
 
 from stallproxy.dialects.base import Frame, error_message
+from stallproxy.dialects.inflate import CorruptError, Inflater, inflate_start
 from stallproxy.dialects.payload import decode_object
+from stallproxy.dialects.shape import PEEK_LIMIT, Head, Shape, shape_of
 from stallproxy.proxy.call import Outgoing
 from stallproxy.proxy.express import Express
 from stallproxy.proxy.incoming import Incoming
 from stallproxy.proxy.line import Line
-from stallproxy.proxy.upstream import Upstream
-from stallproxy.watch.clocks import Allowance, Clocks, Limits
-from stallproxy.watch.endings import WHOLE, Ending, truncated
-from stallproxy.watch.inflate import CorruptError, Inflater, inflate_start
-from stallproxy.watch.refusals import http_error
-from stallproxy.watch.shape import PEEK_LIMIT, Head, Shape, shape_of
-from stallproxy.watch.stream import Watch
+from stallproxy.relay.clocks import Allowance, Clocks, Limits
+from stallproxy.relay.endings import WHOLE, Ending, truncated
+from stallproxy.relay.refusals import http_error
+from stallproxy.relay.watch import Watch
+from stallproxy.upstream.client import Upstream
 
 FRAME_OVERHEAD: Final = 128
 

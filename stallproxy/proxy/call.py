@@ -12,12 +12,12 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from stallproxy.addresses import is_loopback
-from stallproxy.proxy.forwarding import end_to_end
-from stallproxy.proxy.upstream import Upstream, Wire, listener, take_buffered
+from stallproxy.config.addresses import is_loopback
+from stallproxy.dialects.shape import Head
+from stallproxy.relay.endings import Ending, unreachable
 from stallproxy.trail.capture import BodyState
-from stallproxy.watch.endings import Ending, unreachable
-from stallproxy.watch.shape import Head
+from stallproxy.upstream.client import Upstream, Wire, listener, take_buffered
+from stallproxy.upstream.forwarding import end_to_end
 
 UPLOAD_SLICE: Final = 2**16
 _IN_A_CONTAINER: Final = (

@@ -4,16 +4,16 @@ from time import time
 from typing import Final
 
 from stallproxy.dialects.base import Frame, Kind
+from stallproxy.dialects.chat.chunks import mirrored, notice
+from stallproxy.dialects.chat.resume import Continuation, Overlap, Transcript
+from stallproxy.dialects.chat.splice import Splice
 from stallproxy.proxy.attempt import Attempt
-from stallproxy.proxy.budget import Claim
 from stallproxy.proxy.downstream import Downstream
 from stallproxy.proxy.incoming import Incoming
-from stallproxy.watch.chunks import mirrored, notice
-from stallproxy.watch.decide import Seam, find_seam
-from stallproxy.watch.endings import Ending
-from stallproxy.watch.hold import Hold, Keep
-from stallproxy.watch.resume import Continuation, Overlap, Transcript
-from stallproxy.watch.splice import Splice
+from stallproxy.relay.budget import Claim
+from stallproxy.relay.decide import Seam, find_seam
+from stallproxy.relay.endings import Ending
+from stallproxy.relay.hold import Hold, Keep
 
 _OPENING: Final = 2**12
 """This much is held however short memory is, so that an empty answer is still caught."""

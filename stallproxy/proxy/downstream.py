@@ -7,15 +7,15 @@ from time import monotonic
 from aiohttp import web
 from multidict import CIMultiDict
 
+from stallproxy.config.settings import Settings
+from stallproxy.config.units import OFF
 from stallproxy.dialects import dialect_for_path
 from stallproxy.dialects.base import KEEPALIVE, Dialect, Failure, Frame, Seen
 from stallproxy.dialects.payload import encode
+from stallproxy.dialects.shape import Head
 from stallproxy.proxy.alarm import Alarm
 from stallproxy.proxy.readwatch import dropping_if_stuck
-from stallproxy.proxy.reply import Reply
-from stallproxy.settings import Settings
-from stallproxy.units import OFF
-from stallproxy.watch.shape import Head
+from stallproxy.server.reply import Reply
 
 
 class Downstream:

@@ -9,23 +9,23 @@ from time import monotonic, time
 
 from aiohttp import web
 
+from stallproxy.config.units import OFF
 from stallproxy.dialects.base import Failure
 from stallproxy.dialects.plain import Plain
+from stallproxy.dialects.shape import Head
 from stallproxy.proxy.attempt import Attempt
-from stallproxy.proxy.budget import Claims
 from stallproxy.proxy.delivery import Delivery
 from stallproxy.proxy.downstream import Downstream
-from stallproxy.proxy.guards import RejectedError
 from stallproxy.proxy.incoming import Incoming, receive
 from stallproxy.proxy.race import race
 from stallproxy.proxy.raw import observe, relay_raw
-from stallproxy.proxy.recording import Recording
 from stallproxy.proxy.series import Series
 from stallproxy.proxy.shared import Shared
-from stallproxy.units import OFF
-from stallproxy.watch.decide import Last, Plan, decide
-from stallproxy.watch.endings import Ending, explain, not_a_stream
-from stallproxy.watch.shape import Head
+from stallproxy.relay.budget import Claims
+from stallproxy.relay.decide import Last, Plan, decide
+from stallproxy.relay.endings import Ending, explain, not_a_stream
+from stallproxy.server.guards import RejectedError
+from stallproxy.server.recording import Recording
 
 
 class Exchange:

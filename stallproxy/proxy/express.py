@@ -11,8 +11,8 @@ watch and the same delivery. Whatever is out of the ordinary is left to the pump
 from collections.abc import Callable
 
 from stallproxy.dialects.base import Frame
-from stallproxy.watch.clocks import Clocks
-from stallproxy.watch.stream import Watch
+from stallproxy.relay.clocks import Clocks
+from stallproxy.relay.watch import Watch
 
 
 def unchunk(raw: bytes) -> bytes:

@@ -9,18 +9,18 @@ from typing import Any, Final, get_args
 from aiohttp import web
 from multidict import MultiMapping
 
+from stallproxy.config.settings import HoldMode, Settings
+from stallproxy.config.units import parse_duration
 from stallproxy.dialects import read_request
 from stallproxy.dialects.base import Dialect
+from stallproxy.dialects.inflate import inflate_start
 from stallproxy.dialects.payload import decode_object
 from stallproxy.dialects.request import Request
-from stallproxy.proxy.body import encoding_of, inflated, read_body
-from stallproxy.proxy.budget import Claim
-from stallproxy.proxy.forwarding import climbs
-from stallproxy.proxy.guards import RejectedError, check_host, check_token
-from stallproxy.settings import HoldMode, Settings
-from stallproxy.units import parse_duration
-from stallproxy.watch.clocks import Limits
-from stallproxy.watch.inflate import inflate_start
+from stallproxy.relay.budget import Claim
+from stallproxy.relay.clocks import Limits
+from stallproxy.server.body import encoding_of, inflated, read_body
+from stallproxy.server.guards import RejectedError, check_host, check_token
+from stallproxy.upstream.forwarding import climbs
 
 
 def _parse_hold(text: str) -> str:

@@ -9,14 +9,14 @@ from collections.abc import Callable
 from time import monotonic
 from typing import TypeVar
 
+from stallproxy.dialects.shape import Head
 from stallproxy.proxy.alarm import Alarm
 from stallproxy.proxy.call import Call, Outgoing
 from stallproxy.proxy.express import Express
 from stallproxy.proxy.tape import Tape
-from stallproxy.proxy.upstream import Upstream
-from stallproxy.watch.clocks import Allowance, Clocks
-from stallproxy.watch.endings import Ending, unreachable
-from stallproxy.watch.shape import Head
+from stallproxy.relay.clocks import Allowance, Clocks
+from stallproxy.relay.endings import Ending, unreachable
+from stallproxy.upstream.client import Upstream
 
 T = TypeVar("T")
 

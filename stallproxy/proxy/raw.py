@@ -1,8 +1,8 @@
 """The relay for what is not cut into frames: bytes as they come, with flow control."""
 
+from stallproxy.dialects.shape import Head
 from stallproxy.proxy.attempt import Attempt
 from stallproxy.proxy.downstream import Downstream
-from stallproxy.watch.shape import Head
 
 
 async def relay_raw(attempt: Attempt, head: Head, downstream: Downstream) -> None:

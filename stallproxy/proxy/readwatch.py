@@ -7,8 +7,8 @@ from time import monotonic
 
 import structlog
 
-from stallproxy.proxy import sockets
 from stallproxy.proxy.alarm import Alarm
+from stallproxy.upstream import sockets
 
 
 @contextmanager

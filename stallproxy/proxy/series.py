@@ -5,18 +5,18 @@ import random
 from dataclasses import replace
 from time import monotonic
 
+from stallproxy.config.units import OFF
 from stallproxy.proxy.attempt import Attempt
-from stallproxy.proxy.budget import Claims
 from stallproxy.proxy.delivery import Delivery
-from stallproxy.proxy.guards import RejectedError, from_foreign_page
 from stallproxy.proxy.incoming import Incoming
-from stallproxy.proxy.recording import Recording
 from stallproxy.proxy.shared import Shared
 from stallproxy.proxy.tape import Tape
-from stallproxy.proxy.targets import Target
-from stallproxy.units import OFF
-from stallproxy.watch.decide import Past, Plan, Situation, plan_hedge
-from stallproxy.watch.endings import ABANDONED, Ending, is_transient
+from stallproxy.relay.budget import Claims
+from stallproxy.relay.decide import Past, Plan, Situation, plan_hedge
+from stallproxy.relay.endings import ABANDONED, Ending, is_transient
+from stallproxy.server.guards import RejectedError, from_foreign_page
+from stallproxy.server.recording import Recording
+from stallproxy.upstream.targets import Target
 
 
 class Series:

@@ -2,11 +2,11 @@ import asyncio
 import secrets
 from collections.abc import Mapping
 
-from stallproxy.proxy.budget import Budget
-from stallproxy.proxy.forwarding import VIA_PREFIX
-from stallproxy.proxy.targets import targets_of
-from stallproxy.proxy.upstream import Upstream
-from stallproxy.settings import Settings
+from stallproxy.config.settings import Settings
+from stallproxy.relay.budget import Budget
+from stallproxy.upstream.client import Upstream
+from stallproxy.upstream.forwarding import VIA_PREFIX
+from stallproxy.upstream.targets import targets_of
 
 
 class Shared:

@@ -4,10 +4,10 @@ import re
 from time import monotonic
 from typing import Final
 
-from stallproxy.proxy.budget import Claim
+from stallproxy.dialects.shape import Head
 from stallproxy.proxy.call import Outgoing
+from stallproxy.relay.budget import Claim
 from stallproxy.trail.capture import KEPT_HEADERS, MAX_SIZE, Answered, BodyState, Ended, Event, Read
-from stallproxy.watch.shape import Head
 
 _SECRET_NAMES: Final = re.compile(r"auth|key|token|secret|cookie|credential|sig", re.IGNORECASE)
 _SHORTEST_SECRET: Final = 8

@@ -14,7 +14,7 @@ from typing import Final, Literal
 
 import msgspec
 
-from stallproxy.watch.inflate import inflate_start
+from stallproxy.dialects.inflate import inflate_start
 
 FORMAT: Final = "stallproxy-capture"
 VERSION: Final = 1

@@ -8,8 +8,8 @@ import prometheus_client as prometheus
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from stallproxy.relay.endings import Fault
 from stallproxy.trail.record import Outcome, Record
-from stallproxy.watch.endings import Fault
 
 MEDIA_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 MAX_MODELS: Final = 50

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import structlog
 
-from stallproxy.settings import Settings
+from stallproxy.config.settings import Settings
 from stallproxy.trail import capture
 from stallproxy.trail.capture import Capture
 from stallproxy.trail.outbox import Outbox

@@ -7,8 +7,8 @@ from typing import Final
 
 import msgspec
 
+from stallproxy.config.units import format_duration
 from stallproxy.trail.record import Outcome
-from stallproxy.units import format_duration
 
 ENOUGH: Final = 100
 """Healthy streams, below which no timeout is suggested."""

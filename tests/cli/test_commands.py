@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from stallproxy import __version__
+from stallproxy.config.settings import Settings
 from stallproxy.mock.server import Then, head
-from stallproxy.settings import Settings
 from tests.chat import DONE, PATH, REQUEST, WHOLE, say
 from tests.rig import HEALTHY, STALLPROXY, clean_environment, launched, until
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from stallproxy.cli.load import gather
-from stallproxy.settings import Settings, SettingsError
-from stallproxy.units import OFF, format_duration, parse_duration, parse_size
+from stallproxy.config.settings import Settings, SettingsError
+from stallproxy.config.sources import gather
+from stallproxy.config.units import OFF, format_duration, parse_duration, parse_size
 
 ROOT = Path(__file__).parents[2]
 URL = "http://127.0.0.1:9/v1"

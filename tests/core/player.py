@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from stallproxy.dialects.chat import Chat
 from stallproxy.dialects.request import Request
-from stallproxy.watch.clocks import Clocks, Limits
-from stallproxy.watch.endings import Ending
-from stallproxy.watch.hold import Hold, Keep
-from stallproxy.watch.stream import Watch
+from stallproxy.relay.clocks import Clocks, Limits
+from stallproxy.relay.endings import Ending
+from stallproxy.relay.hold import Hold, Keep
+from stallproxy.relay.watch import Watch
 
 LIMITS = Limits(first=300, gap=180, progress=900, patience=2, frame_size=2**26)
 

@@ -4,7 +4,7 @@ import pytest
 
 from stallproxy.dialects import read_request
 from stallproxy.dialects.base import Kind
-from stallproxy.watch.endings import Fault
+from stallproxy.relay.endings import Fault
 from tests.chat import DONE, PATH, ROLE, STOP, chunk, say, spent, think, upstream_error
 from tests.core.player import LIMITS, bytewise, play, watching
 

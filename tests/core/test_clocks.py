@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from stallproxy.units import OFF
-from stallproxy.watch.endings import WHOLE, Fault
+from stallproxy.config.units import OFF
+from stallproxy.relay.endings import WHOLE, Fault
 from tests.chat import DONE, PING, ROLE, STOP, call, choice, chunk, say, spent, think
 from tests.core.player import LIMITS, after, runs_out, watching
 

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 from multidict import CIMultiDict
 
-from stallproxy.watch.decide import Last, Past, Plan, Seam, Situation, decide, plan_hedge
-from stallproxy.watch.endings import SHUTDOWN, WHOLE, Ending, Fault, not_a_stream, unreachable
-from stallproxy.watch.health import Health
-from stallproxy.watch.refusals import carried_error, http_error
+from stallproxy.relay.decide import Last, Past, Plan, Seam, Situation, decide, plan_hedge
+from stallproxy.relay.endings import SHUTDOWN, WHOLE, Ending, Fault, not_a_stream, unreachable
+from stallproxy.relay.refusals import carried_error, http_error
+from stallproxy.upstream.health import Health
 
 STALLED = Ending(fault=Fault.STALLED, status=504)
 NO_PROGRESS = Ending(fault=Fault.NO_PROGRESS, status=504)

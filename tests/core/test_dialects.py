@@ -16,7 +16,7 @@ from stallproxy.dialects.payload import encode, sse
 from stallproxy.dialects.plain import Plain
 from stallproxy.dialects.responses import Responses
 from stallproxy.mock.samples import PATHS, SAMPLES, typed
-from stallproxy.watch.endings import Fault
+from stallproxy.relay.endings import Fault
 from tests.chat import DONE, say
 from tests.core.player import after, play, watching
 

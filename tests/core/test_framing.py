@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from stallproxy.watch import framing
-from stallproxy.watch.framing import SSEFramer
+from stallproxy.dialects import framing
+from stallproxy.dialects.framing import SSEFramer
 from tests.core.player import bytewise, cut_up
 
 

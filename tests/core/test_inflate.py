@@ -4,7 +4,7 @@ import zlib
 
 import pytest
 
-from stallproxy.watch.inflate import SLICE, CorruptError, Inflater, inflate_start, zstd
+from stallproxy.dialects.inflate import SLICE, CorruptError, Inflater, inflate_start, zstd
 from tests.core.player import cut_up
 
 PACKERS = [

@@ -7,9 +7,9 @@ import pytest
 
 from stallproxy.dialects import DIALECTS
 from stallproxy.dialects.base import Failure, Framing, Seen
+from stallproxy.dialects.framing import FRAMERS
 from stallproxy.dialects.payload import encode
 from stallproxy.mock.samples import SAMPLES
-from stallproxy.watch.framing import FRAMERS
 from tests.core.player import bytewise, cut_up, play
 
 every_dialect = pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from stallproxy.dialects import dialect_for_path
-from stallproxy.watch.endings import Fault
+from stallproxy.relay.endings import Fault
 from tests.core.player import cut_up, play
 
 FOLDER = Path(os.environ.get("RECORDINGS") or Path(__file__).parents[3] / "shared/corpus")

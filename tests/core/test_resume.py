@@ -4,7 +4,7 @@ import pytest
 
 from stallproxy.dialects.base import Frame, Kind, Stage
 from stallproxy.dialects.chat import Chat
-from stallproxy.watch.resume import Overlap, Transcript
+from stallproxy.dialects.chat.resume import Overlap, Transcript
 from tests.chat import REQUEST, say
 from tests.core.player import cut_up
 

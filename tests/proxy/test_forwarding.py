@@ -5,9 +5,9 @@ import json
 import pytest
 from yarl import URL
 
+from stallproxy.dialects.inflate import zstd
 from stallproxy.mock.server import Raw, Then, head
-from stallproxy.proxy.forwarding import join
-from stallproxy.watch.inflate import zstd
+from stallproxy.upstream.forwarding import join
 from tests.chat import PATH, REQUEST, WHOLE, say
 from tests.rig import HEALTHY, until
 

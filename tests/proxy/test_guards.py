@@ -3,8 +3,8 @@ from base64 import b64encode
 
 import pytest
 
+from stallproxy.config.settings import SettingsError
 from stallproxy.mock.server import head
-from stallproxy.settings import SettingsError
 from tests.rig import HEALTHY, closed_port
 
 

@@ -12,8 +12,8 @@ import pytest
 
 from stallproxy.mock.server import Then, head
 from stallproxy.proxy.incoming import Incoming
-from stallproxy.watch.hold import Hold
-from stallproxy.watch.stream import Watch
+from stallproxy.relay.hold import Hold
+from stallproxy.relay.watch import Watch
 from tests.chat import DONE, PATH, REQUEST, WHOLE, say
 from tests.rig import HEALTHY, launched, until
 

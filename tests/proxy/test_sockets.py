@@ -10,9 +10,9 @@ import pytest
 import trustme
 from aiohttp import web
 
+from stallproxy.config.settings import Settings, SettingsError
 from stallproxy.mock.server import Then, head
-from stallproxy.proxy.upstream import Upstream
-from stallproxy.settings import Settings, SettingsError
+from stallproxy.upstream.client import Upstream
 from tests.chat import DONE, REQUEST, WHOLE, say
 from tests.rig import HEALTHY, SHORT, launched, listening, until
 

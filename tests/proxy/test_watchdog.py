@@ -229,7 +229,7 @@ async def test_a_crash_of_the_proxys_own_is_an_error_frame_too(rig, monkeypatch,
     def crash(*_, **__):
         raise MemoryError
 
-    monkeypatch.setattr("stallproxy.watch.stream.Watch.close", crash)
+    monkeypatch.setattr("stallproxy.relay.watch.Watch.close", crash)
     answer = await (await rig([head(), say("a")])).ask()
     assert (answer.deltas(), answer.fault) == ("a", "internal")
     assert [line.exc_info[0] for line in caplog.records] == [MemoryError]

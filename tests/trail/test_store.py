@@ -9,10 +9,10 @@ import aiohttp
 import msgspec
 import pytest
 
+from stallproxy.config.units import OFF
 from stallproxy.trail import store
 from stallproxy.trail.outbox import Outbox
 from stallproxy.trail.store import TrailError, Writer
-from stallproxy.units import OFF
 from tests.chat import PATH, REQUEST, WHOLE
 from tests.rig import HEALTHY, launched, until
 from tests.trail.records import record, tried

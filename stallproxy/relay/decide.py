@@ -13,7 +13,7 @@ from typing import Final, NamedTuple
 
 from stallproxy.dialects.base import KEEPALIVE, OPEN, REASONING, TEXT, Seen
 from stallproxy.dialects.request import Request
-from stallproxy.watch.endings import Ending, Fault
+from stallproxy.relay.endings import Ending, Fault
 
 MAX_SLOW_STARTS: Final = 2
 MAX_DOUBLINGS: Final = 4

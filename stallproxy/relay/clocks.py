@@ -9,8 +9,8 @@
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
-from stallproxy.units import OFF
-from stallproxy.watch.endings import WHOLE, Ending, Fault, seconds
+from stallproxy.config.units import OFF
+from stallproxy.relay.endings import WHOLE, Ending, Fault, seconds
 
 SECOND_LOOK: Final = 0.01
 FINISH_GRACE: Final = 5.0

@@ -9,13 +9,13 @@ import msgspec
 from multidict import CIMultiDict
 from yarl import URL
 
-from stallproxy.addresses import is_loopback, same_origin
+from stallproxy.config.addresses import is_loopback, same_origin
+from stallproxy.config.settings import Settings, SettingsError
 from stallproxy.dialects.payload import encode
-from stallproxy.proxy import forwarding
 from stallproxy.proxy.call import Outgoing
 from stallproxy.proxy.incoming import Incoming
-from stallproxy.settings import Settings, SettingsError
-from stallproxy.watch.health import Health
+from stallproxy.upstream import forwarding
+from stallproxy.upstream.health import Health
 
 # An allow-list, because a gateway's secret can stand in a header of any name.
 _FOR_ANY_ORIGIN: Final = frozenset(

@@ -6,9 +6,9 @@ from typing import Any, Final
 from msgspec.structs import replace
 
 from stallproxy.dialects.base import Frame, Kind, Stage
+from stallproxy.dialects.chat.chunks import PARAGRAPH, chunk_of, deltas_of, own_frame, with_chunk
+from stallproxy.dialects.chat.resume import Overlap
 from stallproxy.dialects.payload import as_list, as_text, dig
-from stallproxy.watch.chunks import PARAGRAPH, chunk_of, deltas_of, own_frame, with_chunk
-from stallproxy.watch.resume import Overlap
 
 _REASONING_KEYS: Final = ("reasoning", "reasoning_content", "reasoning_text")
 

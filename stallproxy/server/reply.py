@@ -7,8 +7,8 @@ nothing can land inside a half-written frame.
 
 from aiohttp import HttpVersion11, web
 
-from stallproxy.proxy import sockets
-from stallproxy.watch.shape import Head
+from stallproxy.dialects.shape import Head
+from stallproxy.upstream import sockets
 
 
 class Reply(web.StreamResponse):

@@ -12,8 +12,8 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 from yarl import URL
 
-from stallproxy.addresses import Fallback, parse_base_url, parse_fallbacks, parse_hosts
-from stallproxy.units import OFF, parse_duration, parse_size
+from stallproxy.config.addresses import Fallback, parse_base_url, parse_fallbacks, parse_hosts
+from stallproxy.config.units import OFF, parse_duration, parse_size
 
 PREFIX: Final = "STALLPROXY_"
 PROFILES: Final[dict[str, dict[str, str]]] = {
@@ -147,7 +147,7 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        # `cli.load` layers the sources itself, to say where a bad value came from.
+        # `sources` layers the sources itself, to say where a bad value came from.
         return (init_settings,)
 
     @model_validator(mode="wrap")

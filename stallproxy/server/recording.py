@@ -8,15 +8,15 @@ from typing import Final
 import structlog
 from msgspec.structs import replace
 
+from stallproxy.config.units import OFF
 from stallproxy.dialects.base import Kind, Stage
 from stallproxy.proxy.attempt import Attempt
 from stallproxy.proxy.downstream import Downstream
-from stallproxy.proxy.guards import RejectedError
+from stallproxy.relay.clocks import Allowance
+from stallproxy.relay.endings import CHECK_BASE_URL, Fault
+from stallproxy.server.guards import RejectedError
 from stallproxy.trail.capture import About, Capture
 from stallproxy.trail.record import OpenRequest, Outcome, Record, Try, printable, stamp
-from stallproxy.units import OFF
-from stallproxy.watch.clocks import Allowance
-from stallproxy.watch.endings import CHECK_BASE_URL, Fault
 
 log: Final = structlog.get_logger()
 MAX_TEXT: Final = 200

@@ -3,9 +3,9 @@
 from typing import Any, Final, NamedTuple
 
 from stallproxy.dialects.base import Frame, Kind
+from stallproxy.dialects.chat.chunks import chunk_of, deltas_of
+from stallproxy.dialects.framing import SSEFramer
 from stallproxy.dialects.payload import as_count, as_list, as_text, dig
-from stallproxy.watch.chunks import chunk_of, deltas_of
-from stallproxy.watch.framing import SSEFramer
 
 
 class Style(NamedTuple):

@@ -1,5 +1,6 @@
 """One upstream stream under watch: bytes in; frames, allowances and a verdict out."""
 
+from stallproxy.config.units import format_size
 from stallproxy.dialects import dialect_for_first_frame
 from stallproxy.dialects.base import (
     ENDED,
@@ -16,13 +17,12 @@ from stallproxy.dialects.base import (
     Stop,
     error_message,
 )
+from stallproxy.dialects.framing import FRAMERS
 from stallproxy.dialects.payload import decode_object
 from stallproxy.dialects.request import Request
-from stallproxy.units import format_size
-from stallproxy.watch.clocks import Clocks, Limits
-from stallproxy.watch.endings import WHOLE, Ending, Fault, not_a_stream, truncated
-from stallproxy.watch.framing import FRAMERS
-from stallproxy.watch.refusals import carried_error
+from stallproxy.relay.clocks import Clocks, Limits
+from stallproxy.relay.endings import WHOLE, Ending, Fault, not_a_stream, truncated
+from stallproxy.relay.refusals import carried_error
 
 
 class Watch:

@@ -15,12 +15,12 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from yarl import URL
 
-from stallproxy.addresses import is_loopback
-from stallproxy.proxy import sockets
+from stallproxy.config.addresses import is_loopback
+from stallproxy.config.settings import Settings, SettingsError
+from stallproxy.config.units import OFF
 from stallproxy.proxy.express import unchunk
-from stallproxy.proxy.forwarding import MAX_FIELD_SIZE, MAX_FIELDS
-from stallproxy.settings import Settings, SettingsError
-from stallproxy.units import OFF
+from stallproxy.upstream import sockets
+from stallproxy.upstream.forwarding import MAX_FIELD_SIZE, MAX_FIELDS
 
 # aiohttp sweeps its pool this often, so an idle connection is gone within twice as long.
 POOL_IDLE: Final = 7.0

@@ -10,19 +10,19 @@ from typing import Any, Final
 from aiohttp import web
 from yarl import URL
 
+from stallproxy.config.settings import Settings
+from stallproxy.config.units import OFF
 from stallproxy.proxy.chores import in_turn
 from stallproxy.proxy.exchange import Exchange
-from stallproxy.proxy.forwarding import MAX_FIELD_SIZE, MAX_FIELDS
-from stallproxy.proxy.listening import Listening
-from stallproxy.proxy.routes import PREFIX, Routes
 from stallproxy.proxy.shared import Shared
-from stallproxy.settings import Settings
+from stallproxy.relay.endings import SHUTDOWN
+from stallproxy.server.listening import Listening
+from stallproxy.server.routes import PREFIX, Routes
 from stallproxy.trail.metrics import Gauges, Metrics
 from stallproxy.trail.outbox import Outbox
 from stallproxy.trail.readers import Readers
 from stallproxy.trail.record import OpenRequest, Record
-from stallproxy.units import OFF
-from stallproxy.watch.endings import SHUTDOWN
+from stallproxy.upstream.forwarding import MAX_FIELD_SIZE, MAX_FIELDS
 
 _LAST_WORDS: Final = 1.0
 

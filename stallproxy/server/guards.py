@@ -9,9 +9,9 @@ from typing import Final
 from multidict import MultiMapping
 from yarl import URL
 
-from stallproxy.addresses import is_loopback
+from stallproxy.config.addresses import is_loopback
+from stallproxy.config.settings import Settings
 from stallproxy.dialects.base import Failure
-from stallproxy.settings import Settings
 
 _FRIENDLY_HOST: Final = "host.docker.internal"
 

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from stallproxy.dialects.base import Frame, Kind, Seen, Stage
 from stallproxy.dialects.chat import Chat
+from stallproxy.dialects.framing import SSEFramer
 from stallproxy.dialects.payload import as_list, as_text, decode_object, dig, sse
-from stallproxy.watch.framing import SSEFramer
 
 PARAGRAPH: Final = "\n\n"
 

@@ -5,11 +5,11 @@ from typing import Final
 
 from aiohttp import HttpVersion11, web
 
-from stallproxy.proxy.budget import Claim
-from stallproxy.proxy.guards import RejectedError
-from stallproxy.settings import Settings
-from stallproxy.units import OFF, format_duration, format_size
-from stallproxy.watch.inflate import inflate_start
+from stallproxy.config.settings import Settings
+from stallproxy.config.units import OFF, format_duration, format_size
+from stallproxy.dialects.inflate import inflate_start
+from stallproxy.relay.budget import Claim
+from stallproxy.server.guards import RejectedError
 
 SMALL: Final = 2**16
 """A body of this size is taken however much is buffered."""

@@ -10,7 +10,7 @@ from multidict import MultiMapping
 
 from stallproxy.dialects.base import error_message
 from stallproxy.dialects.payload import as_text, dig
-from stallproxy.watch.endings import Ending, Fault
+from stallproxy.relay.endings import Ending, Fault
 
 _PASSING_NAMES: Final = re.compile(
     r"overloaded|rate_?limit|too_many_requests|server_error|api_error|internal|unavailable|timeout"

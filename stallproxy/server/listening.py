@@ -10,7 +10,7 @@ from typing import Any
 from aiohttp import web
 from yarl import URL
 
-from stallproxy.settings import SettingsError
+from stallproxy.config.settings import SettingsError
 
 
 class Listening:

@@ -9,11 +9,11 @@ from multidict import CIMultiDict
 
 from stallproxy.dialects import dialect_for_media_type
 from stallproxy.dialects.base import Dialect, Framing, error_message
+from stallproxy.dialects.inflate import ENCODINGS, inflate_start
 from stallproxy.dialects.payload import decode_object
 from stallproxy.dialects.plain import Plain
 from stallproxy.dialects.request import Request
-from stallproxy.watch.endings import Ending, not_a_stream
-from stallproxy.watch.inflate import ENCODINGS, inflate_start
+from stallproxy.relay.endings import Ending, not_a_stream
 
 PEEK_LIMIT: Final = 2**16
 _SSE_STARTS: Final = (b"data:", b"event:", b"id:", b"retry:", b":")

@@ -17,9 +17,9 @@ from dotenv.parser import parse_stream
 from pydantic import ValidationError
 from pydantic_settings import EnvSettingsSource
 
-from stallproxy.addresses import ENDPOINT, redact
-from stallproxy.settings import PREFIX, Settings, SettingsError, reason
-from stallproxy.units import format_duration
+from stallproxy.config.addresses import ENDPOINT, redact
+from stallproxy.config.settings import PREFIX, Settings, SettingsError, reason
+from stallproxy.config.units import format_duration
 
 # What Kubernetes injects for a Service called stallproxy, and what `stallproxy run` sets.
 _NOT_OURS: Final = re.compile(rf"{PREFIX}(PORT_.*|SERVICE_.*|URL)")

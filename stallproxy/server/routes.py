@@ -9,8 +9,8 @@ import msgspec
 from aiohttp import web
 
 from stallproxy import __version__
-from stallproxy.proxy.guards import RejectedError, check_host, check_token
-from stallproxy.settings import Settings
+from stallproxy.config.settings import Settings
+from stallproxy.server.guards import RejectedError, check_host, check_token
 from stallproxy.trail import metrics
 from stallproxy.trail.readers import Readers
 from stallproxy.trail.record import OpenRequest

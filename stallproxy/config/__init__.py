@@ -1,0 +1,1 @@
+"""The settings, their sources, and the policy that one attempt runs under."""
