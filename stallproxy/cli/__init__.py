@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from stallproxy import __version__
-from stallproxy.cli.startup import load_command
+from stallproxy.cli.startup import fill_standard_descriptors, load_command
 
 COMMANDS: Final = {
     "serve": "run the proxy (the default)",
@@ -18,6 +18,7 @@ COMMANDS: Final = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    fill_standard_descriptors()
     words = list(sys.argv[1:] if argv is None else argv)
     named = bool(words) and words[0] in COMMANDS
     name = words.pop(0) if named else "serve"

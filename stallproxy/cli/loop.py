@@ -35,4 +35,4 @@ def on_signals(names: Iterable[str], callback: Callable[[signal.Signals], None])
 
 
 def on_stop_signal(callback: Callable[[], None]) -> None:
-    on_signals(["SIGINT", "SIGTERM"], lambda _: callback())
+    on_signals(["SIGINT", "SIGTERM", "SIGHUP"], lambda _: callback())

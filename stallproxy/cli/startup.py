@@ -1,4 +1,4 @@
-"""Making the process quick to start and small."""
+"""Readying the process: its standard descriptors, its heap and its imports."""
 
 import gc
 import importlib
@@ -17,33 +17,18 @@ def load_command(name: str) -> ModuleType:
     _tune_malloc()
     gc.disable()  # imports make much that lasts and little garbage
     try:
-        _import_structlog_alone()
-        _import_aiohttp_without_certificates()
         return importlib.import_module(f"stallproxy.cli.{name}")
     finally:
         gc.freeze()  # or each full collection would walk it all again, with streams waiting
         gc.enable()
 
 
-def _import_structlog_alone() -> None:
-    """It would import rich, for tracebacks that we don't use: a tenth of the start-up time."""
-    if "rich" not in sys.modules:
-        sys.modules["rich"] = None  # type: ignore[assignment]
-        try:
-            importlib.import_module("structlog")
-        finally:
-            del sys.modules["rich"]
-
-
-def _import_aiohttp_without_certificates() -> None:
-    """It would read the system's trust store twice, for TLS contexts that we don't use."""
-    before = os.environ.get("SSL_CERT_FILE")
-    os.environ["SSL_CERT_FILE"] = os.devnull
-    try:
-        importlib.import_module("aiohttp")
-    finally:
-        del os.environ["SSL_CERT_FILE"]
-        os.environ.update({} if before is None else {"SSL_CERT_FILE": before})
+def fill_standard_descriptors() -> None:
+    """A socket would take the number of a closed one, and get what is printed."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        name = ("stdin", "stdout", "stderr")[descriptor]
+        setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r"))
+    os.close(descriptor)
 
 
 def _tune_malloc() -> None:

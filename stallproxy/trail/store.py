@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Final
@@ -56,12 +56,13 @@ class Writer:
     def __init__(self, path: Path, retention: float) -> None:
         self._path, self._retention = path, retention
         self._database: sqlite3.Connection | None = None
+        self._file: tuple[int, int] | None = None
         self._prune_at = 0.0
 
     def write(self, records: list[Record]) -> None:
         try:
             with _explained(self._path):
-                if not self._path.exists():  # someone removed it, and rows would go nowhere
+                if self._file != _identity(self._path):  # or rows would go to a deleted file
                     self.close()
                 database = self._database = self._database or self._open()
                 with database:
@@ -85,6 +86,7 @@ class Writer:
         database = self._database = sqlite3.connect(
             self._path, timeout=_LOCK_WAIT, isolation_level=None
         )
+        self._file = _identity(self._path)
         with database:
             database.execute("BEGIN IMMEDIATE")
             if _is_blank(database, self._path):
@@ -132,6 +134,13 @@ def records(database: sqlite3.Connection, since: str) -> Iterator[dict[str, Any]
         record = dict(zip(_COLUMNS, row, strict=True))
         tries = msgspec.json.decode(record["tries"])
         yield record | {"tries": tries, "reasoning_only": bool(record["reasoning_only"])}
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    with suppress(FileNotFoundError):
+        found = path.stat()
+        return found.st_dev, found.st_ino
+    return None
 
 
 def _row(record: Record) -> list[object]:

@@ -118,6 +118,33 @@ async def test_a_suspended_proxy_does_not_blame_the_upstream(rig, tmp_path):
         assert (await asking).body == say("a") + say("b") + DONE
 
 
+@posix
+@pytest.mark.parametrize("ignored", [False, True], ids=["plain", "nohup"])
+async def test_sighup_drains_unless_it_is_ignored(rig, tmp_path, ignored):
+    mock = await rig.serve([head(), say("a"), Then.FREEZE], HEALTHY)
+    nohup = "import signal; signal.signal(signal.SIGHUP, signal.SIG_IGN)"
+    (tmp_path / "sitecustomize.py").write_text(nohup * ignored)
+    argv = ("--upstream", mock.url, "--drain-timeout=1ms")
+    async with (
+        launched(tmp_path, *argv, PYTHONPATH=str(tmp_path)) as (process, proxy),
+        proxy.open() as response,
+    ):
+        process.send_signal(signal.SIGHUP)
+        if ignored:
+            assert (await proxy.ask()).body == WHOLE
+        else:
+            assert b'"shutdown"' in await response.read() and await process.wait() == 0
+
+
+@posix
+async def test_closed_standard_descriptors_do_no_harm(rig, tmp_path):
+    ask = "import os, urllib.request as u; u.urlopen(os.environ['STALLPROXY_URL']); os._exit(7)"
+    argv = ["run", f"--upstream={(await rig.serve(HEALTHY)).url}", "--", sys.executable, "-c", ask]
+    closing = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", *STALLPROXY, *argv]
+    process = await asyncio.create_subprocess_exec(*closing, env=clean_environment(tmp_path))
+    assert await process.wait() == 7
+
+
 WITHOUT_POSIX = """
 import asyncio, socket, sys
 sys.modules["uvloop"] = None

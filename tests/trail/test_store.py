@@ -135,6 +135,19 @@ def test_a_trail_that_was_removed_is_begun_again(tmp_path):
     assert [each["model"] for each in read(tmp_path / "t.db")] == ["later"]
 
 
+@pytest.mark.parametrize("removed", ["t.db", "t.db*"])
+def test_a_trail_that_another_proxy_began_again_is_followed(tmp_path, removed):
+    path = tmp_path / "t.db"
+    with closing(Writer(path, OFF)) as one, closing(Writer(path, OFF)) as other:
+        for writer in (one, other):
+            writer.write([record()])
+        for file in tmp_path.glob(removed):
+            file.unlink()
+        for writer in (one, other, one):
+            writer.write([record(model="later")])
+    assert [each["model"] for each in read(path)] == ["later"] * 3
+
+
 def test_what_is_still_blocked_at_shutdown_gets_the_warning():
     unblock, warnings = threading.Event(), []
     outbox = Outbox(lambda _: unblock.wait(), on_first_drop=warnings.append, warm_up=True)
