@@ -12,6 +12,8 @@ import atheris
 
 with atheris.instrument_imports(include=["stallproxy"]):
     from stallproxy import dialects
+    from stallproxy.config.policy import policy_of
+    from stallproxy.config.settings import Settings
     from stallproxy.dialects.base import Dialect, Failure, Frame, Seen
     from stallproxy.dialects.chat.chunks import mirrored
     from stallproxy.dialects.chat.resume import Overlap, Transcript
@@ -19,18 +21,17 @@ with atheris.instrument_imports(include=["stallproxy"]):
     from stallproxy.dialects.framing import SSEFramer
     from stallproxy.dialects.request import Request
     from stallproxy.mock.samples import SAMPLES, chat_chunk
-    from stallproxy.proxy.express import unchunk
-    from stallproxy.relay.clocks import Clocks, Limits
+    from stallproxy.relay.clocks import Clocks, for_headers
     from stallproxy.relay.watch import Watch
 
-LIMITS = Limits(first=300, gap=180, progress=900, patience=2, frame_size=2**20)
+POLICY = policy_of(Settings.model_validate({"upstream": "http://unused.invalid"}))
 FRAMED = [dialect for dialect in dialects.DIALECTS if dialect.name != "agui_protobuf"]
 VALUES = ["null", "true", "[]", "{}", '""', "0", "-1", "1e999", "NaN", '"\\ud800"', "[{}]", "[[]]"]
 
 
 def watched(dialect: type[Dialect], reads: list[bytes]) -> tuple[list[Frame], object]:
-    clocks = Clocks(LIMITS.for_other_headers(), 0)
-    watch, frames = Watch(dialect, Request(), LIMITS, clocks), list[Frame]()
+    clocks = Clocks(for_headers(POLICY), 0)
+    watch, frames = Watch(dialect, Request(), POLICY, clocks), list[Frame]()
     for data in reads:
         frames += [] if watch.ending else watch.feed(data, 0)
     frames += [] if watch.ending else watch.close(0, broken=None)
@@ -57,10 +58,9 @@ def check(given: bytes) -> None:
     seen.dialect.error_frames(Failure("stalled", 504, "message", "id"), seen)
     if seen.dialect.splices:
         splice = Splice(seen.identity, after_reasoning=True, overlap=Overlap("A b", " "))
-        transcript = Transcript("prefix", max_size=2**20)
+        transcript = Transcript("prefix", lambda size: True)
         transcript.note([mirrored(frame) for frame in splice.rewrite(frames)])
         transcript.continuation({"messages": [{}], "max_tokens": 9})
-    assert len(unchunk(data)) < max(len(data), 1)
     dialects.read_request(
         method="POST", path="".join(dialect.paths), query="", accept="", data=data
     )
@@ -84,7 +84,7 @@ def write_seeds(folder: Path) -> None:
 
 def write_dictionary(path: Path) -> None:
     """Every word that the readers know, as a key and as a value."""
-    sources = "".join(each.read_text() for each in Path(dialects.__file__).parent.glob("*.py"))
+    sources = "".join(each.read_text() for each in Path(dialects.__file__).parent.rglob("*.py"))
     names = set(
         re.findall(r'"([\w.]{2,40})"', sources) + re.findall(r"^    (\w+): ", sources, re.M)
     )

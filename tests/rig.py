@@ -102,7 +102,8 @@ class Client:
                     body += data
             except aiohttp.ClientPayloadError:
                 whole = False
-                body += response.content._read_nowait(-1)
+                response.content.set_exception(None)  # it hides what is still buffered
+                body += response.content.read_nowait()
         return Answer(response.status, response.headers, bytes(body), whole, monotonic() - began)
 
     async def get(self, path, **kwargs):

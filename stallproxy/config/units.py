@@ -46,16 +46,20 @@ def _likely_duration(number: str) -> str:
     return f"{number}ms ({format_duration(float(number) / 1000)})"
 
 
+def millis(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
 def format_duration(seconds: float) -> str:
     """The shortest exact spelling in one unit."""
     if seconds == OFF:
         return "off"
-    millis = round(seconds * 1000)
+    total = millis(seconds)
     for unit in "dhms":
-        whole, rest = divmod(millis, round(_SECONDS[unit] * 1000))
+        whole, rest = divmod(total, millis(_SECONDS[unit]))
         if whole and not rest:
             return f"{whole}{unit}"
-    return f"{millis}ms" if millis < 1000 else f"{millis / 1000:g}s"
+    return f"{total}ms" if total < 1000 else f"{total / 1000:g}s"
 
 
 def parse_size(text: str) -> int:

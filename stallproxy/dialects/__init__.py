@@ -1,4 +1,4 @@
-"""The stream formats, one a file, and how one is chosen. No I/O."""
+"""The stream formats, and how one is chosen for a request and its reply. There is no I/O here."""
 
 from typing import Final
 
@@ -6,7 +6,7 @@ from stallproxy.dialects.agui import AGUI
 from stallproxy.dialects.agui_protobuf import AGUIProtobuf
 from stallproxy.dialects.anthropic import Anthropic
 from stallproxy.dialects.base import Dialect
-from stallproxy.dialects.chat import Chat
+from stallproxy.dialects.chat import Chat, Continuation, Seam, Splice, Splicer, mirrored
 from stallproxy.dialects.completions import Completions
 from stallproxy.dialects.gemini import Gemini
 from stallproxy.dialects.ollama import Ollama
@@ -14,6 +14,8 @@ from stallproxy.dialects.payload import as_count, decode_object, dig
 from stallproxy.dialects.plain import Plain
 from stallproxy.dialects.request import Request, decode_body
 from stallproxy.dialects.responses import Responses
+
+__all__ = ["Continuation", "Seam", "Splice", "Splicer", "mirrored"]
 
 # Where two fit, the earlier wins.
 DIALECTS: Final[tuple[type[Dialect], ...]] = (
@@ -58,11 +60,13 @@ def read_request(
     if body is None:
         return dialect, Request(model=dialect.model(None, path), wants_stream=wants_stream)
     claimant = next((each for each in DIALECTS if each.claims_request(body)), None)
-    repeatable = method == "POST" and (path.endswith(_EMBEDDINGS) or dialect.repeatable(body))
+    embeds = path.endswith(_EMBEDDINGS)
+    repeatable = method == "POST" and (embeds or dialect.repeatable(body))
     request = Request(
         model=dialect.model(body, path),
         wants_stream=wants_stream,
         repeatable=repeatable and not claimant,
+        embeds=embeds,
         declares_tools=bool(body.tools or body.functions),
         choices=as_count(body.n or dig(body.generation_config, "candidateCount")) or 1,
     )

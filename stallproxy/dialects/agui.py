@@ -27,6 +27,7 @@ _TYPES: Final = re.compile(
 class AGUI(Plain):
     name = "agui"
     ends_at_eof = False
+    is_known = True
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)

@@ -129,6 +129,8 @@ class Dialect:
     """A finish reason is no promise that nothing more will come."""
     reads_bare_json: ClassVar[bool] = False
     """Its clients read JSON that stands in the stream with no `data:` before it."""
+    is_known: ClassVar[bool] = True
+    """The request shows what format its reply will have."""
     recoverable: ClassVar[bool] = True
     """Such a stream comes from a model, not from an agent whose run has effects."""
     splices: ClassVar[bool] = False

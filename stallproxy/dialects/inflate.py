@@ -36,6 +36,10 @@ class Inflater:
     def in_mid_member(self) -> bool:
         return self._member is not None
 
+    @property
+    def has_input(self) -> bool:
+        return bool(self._input)
+
     def feed(self, data: bytes) -> None:
         self._input += data
 

@@ -8,7 +8,7 @@ from stallproxy.dialects.request import Body
 class Plain(Dialect):
     name = "plain"
     ends_at_eof = True
-    recoverable = False
+    is_known = recoverable = False
 
     @classmethod
     def wants_stream(cls, body: Body | None, query: str, accepts_sse: bool) -> bool:

@@ -1,5 +1,6 @@
 """The few things in a request that decide how its reply is watched."""
 
+import re
 from typing import Any, Final
 
 import msgspec
@@ -24,6 +25,16 @@ class Body(msgspec.Struct):
 
 
 decode_body: Final = Decoder(Body).decode
+# These stand at any depth. Inside a JSON string the quotes are escaped, so prose never matches.
+_STORED_STATE: Final = re.compile(
+    rb'"(?:(?:previous_response_id|file_id|file_?[uU]ri|cached_?[cC]ontent|vector_store_ids'
+    rb'|file_?[sS]earch_?[sS]tore_?[nN]ames)"\s*:\s*["\[]|item_reference"|pmpt_\w+")'
+)
+
+
+def names_stored_state(data: bytes | bytearray) -> bool:
+    """Whether a body refers to a response, file, cache or prompt that only its upstream holds."""
+    return _STORED_STATE.search(data) is not None
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -33,5 +44,7 @@ class Request(msgspec.Struct, frozen=True):
     wants_stream: bool = False
     repeatable: bool = False
     """Sending it twice has no effect on the server but the cost."""
+    embeds: bool = False
+    """It asks for embeddings, which are of no use from another model."""
     declares_tools: bool = False
     choices: int = 1

@@ -3,7 +3,7 @@
 from codecs import BOM_UTF8
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Final
+from typing import Final, NamedTuple
 
 from multidict import CIMultiDict
 
@@ -13,7 +13,6 @@ from stallproxy.dialects.inflate import ENCODINGS, inflate_start
 from stallproxy.dialects.payload import decode_object
 from stallproxy.dialects.plain import Plain
 from stallproxy.dialects.request import Request
-from stallproxy.relay.endings import Ending, not_a_stream
 
 PEEK_LIMIT: Final = 2**16
 _SSE_STARTS: Final = (b"data:", b"event:", b"id:", b"retry:", b":")
@@ -26,6 +25,8 @@ class Head:
     reason: str
     headers: CIMultiDict[str]
     has_body: bool = True
+    wall_time: float = 0.0
+    """When it arrived, for the headers that give a date."""
 
     @property
     def media_type(self) -> str:
@@ -54,9 +55,21 @@ class Shape(Enum):
     """More of the body will tell."""
 
 
+class NotAStream(NamedTuple):
+    got: str
+    quote: str | None = None
+
+
+def error_body(head: Head, start: bytes, complete: bool) -> bytes | None:
+    """The plain body of an HTTP error, or None while more of it is worth waiting for."""
+    text = bytes(inflate_start(start, head.encoding, PEEK_LIMIT))
+    enough = complete or len(start) >= PEEK_LIMIT or decode_object(text) is not None
+    return text if enough else None
+
+
 def shape_of(
     head: Head, start: bytes, dialect: type[Dialect], request: Request, complete: bool
-) -> type[Dialect] | Shape | Ending:
+) -> type[Dialect] | Shape | NotAStream:
     """The dialect of a stream, the fault of a reply that should have been one, or neither.
 
     `start` is the body so far, and `complete` says that no more will come.
@@ -68,19 +81,19 @@ def shape_of(
     if head.media_type and not request.wants_stream:
         return Shape.OTHER
     if head.media_type in ("text/html", "application/xhtml+xml"):
-        return not_a_stream("a web page")
+        return NotAStream("a web page")
 
     text = inflate_start(start, head.encoding, PEEK_LIMIT).removeprefix(BOM_UTF8).lstrip()
     if not head.media_type and text.startswith(_SSE_STARTS):
         return dialect if dialect.framing is Framing.SSE else Plain
     if request.wants_stream:
         if text[:9].lower().startswith(_HTML_STARTS):
-            return not_a_stream("a web page")
+            return NotAStream("a web page")
         if complete and not text and dialect is not Plain:
             return dialect  # an empty stream, whatever it calls itself
         if (first := decode_object(text) or decode_object(text.partition(b"\n")[0])) is not None:
             if first.get("error") or first.get("object") == "error":
-                return not_a_stream("a JSON error", error_message(first))
+                return NotAStream("a JSON error", error_message(first))
             in_lines = not head.media_type and dialect.framing is Framing.LINES
             return dialect if in_lines else Shape.OTHER
     may_be_json = request.wants_stream and text.startswith(b"{")

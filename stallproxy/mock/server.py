@@ -13,7 +13,7 @@ from yarl import URL
 
 from stallproxy.dialects.shape import Head
 from stallproxy.server.listening import Listening
-from stallproxy.server.reply import Reply
+from stallproxy.server.writer import Writer
 from stallproxy.upstream import sockets
 from stallproxy.upstream.forwarding import MAX_FIELD_SIZE
 
@@ -67,7 +67,7 @@ class Mock:
         await self._listening.close()
 
     async def _play(self, http: web.BaseRequest) -> web.StreamResponse:
-        visit, reply = Visit(http, await http.content.read()), Reply(http)
+        visit, reply = Visit(http, await http.content.read()), Writer(http)
         try:
             for step in self._script_for(visit):
                 await _take(step, visit, reply)
@@ -77,7 +77,7 @@ class Mock:
         return reply
 
 
-async def _take(step: Step, visit: Visit, reply: Reply) -> None:
+async def _take(step: Step, visit: Visit, reply: Writer) -> None:
     transport = visit.http.transport
     if transport is None:
         raise ConnectionResetError
@@ -87,7 +87,7 @@ async def _take(step: Step, visit: Visit, reply: Reply) -> None:
         case bytes():
             reply.send(step)
             visit.sent += len(step)
-            await reply.flushed()
+            await visit.http.writer.drain()
         case Raw(data):
             transport.write(data)
         case Then.FREEZE:

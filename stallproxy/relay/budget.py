@@ -1,4 +1,10 @@
-"""The memory that request bodies, held frames and captures share."""
+"""The memory that all large buffers share: `max_buffered`."""
+
+from collections.abc import Callable
+from typing import Final
+
+_OPENING: Final = 2**12
+"""This much is held however short memory is, so that an empty answer is still caught."""
 
 
 class Budget:
@@ -23,9 +29,13 @@ class Claim:
         self.size = size
         return True
 
+    def force(self, size: int) -> None:
+        """Count a buffer that cannot be refused, which leaves less room for those that can."""
+        self.resize(size, granted=size)
+
 
 class Claims:
-    """One exchange's claims, so that they all end with it."""
+    """One request's claims, so that they all end with it."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
@@ -34,6 +44,11 @@ class Claims:
     def new(self) -> Claim:
         self._claims.append(Claim(self._budget))
         return self._claims[-1]
+
+    def room(self, limit: int) -> Callable[[int], bool]:
+        """A new claim, as a function that is told a buffer's size and says whether it fits."""
+        claim = self.new()
+        return lambda size: size <= limit and claim.resize(size, granted=_OPENING)
 
     def end(self) -> None:
         for claim in self._claims:

@@ -1,14 +1,14 @@
 """The two clocks of one attempt.
 
 1. Any byte resets the silence clock. Only content resets the progress clock.
-2. Both run only between `resume` and `pause`, while the proxy waits on the upstream.
+2. Both stand still between `pause` and `resume`, while the proxy waits for its client.
 3. A clock that is found overdue gets a second look a moment later. If the proxy was stopped or
    busy, the socket is read in between and the upstream is not blamed.
 """
 
-from dataclasses import dataclass
 from typing import Final, NamedTuple
 
+from stallproxy.config.policy import Policy
 from stallproxy.config.units import OFF
 from stallproxy.relay.endings import WHOLE, Ending, Fault, seconds
 
@@ -30,42 +30,47 @@ class Allowances(NamedTuple):
     progress: Allowance
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Limits:
-    first: float
-    gap: float
-    progress: float
-    patience: float
-    frame_size: int
+def for_stream(policy: Policy, *, content: bool = False, patient: bool = False) -> Allowances:
+    silence = Allowance(policy.gap_timeout, "gap_timeout")
+    if not content:
+        silence = Allowance(policy.first_timeout, "first_timeout")
+    if patient:
+        silence = _patient_gap(policy) if content else max(silence, _patient_gap(policy))
+    return Allowances(silence, Allowance(policy.progress_timeout, "progress_timeout"))
 
-    def for_stream(self, *, content: bool, patient: bool) -> Allowances:
-        first = Allowance(self.first, "first_timeout")
-        if not content:
-            silence = max(first, self._patient_gap()) if patient else first
-        else:
-            silence = self._patient_gap() if patient else Allowance(self.gap, "gap_timeout")
-        return Allowances(silence, Allowance(self.progress, "progress_timeout"))
 
-    def for_finished_answer(self) -> Allowances:
-        return Allowances(UNLIMITED, Allowance(min(FINISH_GRACE, self.gap)))
+def for_finished_answer(policy: Policy) -> Allowances:
+    return Allowances(UNLIMITED, Allowance(min(FINISH_GRACE, policy.gap_timeout)))
 
-    def for_answer_that_may_go_on(self, *, patient: bool) -> Allowances:
-        gap = self._patient_gap().seconds if patient else self.gap
-        return Allowances(UNLIMITED, Allowance(min(gap, self.progress)))
 
-    def for_other_headers(self) -> Allowances:
-        """A reply that is no stream stays silent until the whole answer exists."""
-        return Allowances(UNLIMITED, Allowance(self.progress, "progress_timeout"))
+def for_answer_that_may_go_on(policy: Policy, *, patient: bool) -> Allowances:
+    gap = _patient_gap(policy).seconds if patient else policy.gap_timeout
+    return Allowances(UNLIMITED, Allowance(min(gap, policy.progress_timeout)))
 
-    def for_other_body(self) -> Allowances:
-        return Allowances(self._patient_gap(), UNLIMITED)
 
-    def _patient_gap(self) -> Allowance:
-        return Allowance(self.gap * self.patience, "gap_timeout or patience")
+def for_headers(policy: Policy) -> Allowances:
+    """A reply that is no stream stays silent until the whole answer exists."""
+    return Allowances(UNLIMITED, Allowance(policy.progress_timeout, "progress_timeout"))
+
+
+def for_body(policy: Policy) -> Allowances:
+    return Allowances(_patient_gap(policy), UNLIMITED)
+
+
+def for_error_body(policy: Policy) -> Allowances:
+    """The status is known, and its message is not worth a long wait."""
+    return Allowances(UNLIMITED, Allowance(min(FINISH_GRACE, policy.gap_timeout)))
+
+
+def _patient_gap(policy: Policy) -> Allowance:
+    return Allowance(policy.gap_timeout * policy.patience, "gap_timeout or patience")
 
 
 class Clocks:
-    """Moments are kept in charged time, which stands still while the clocks are paused."""
+    """Ends an attempt when a timeout expires.
+
+    Moments are kept in charged time, which stands still while the clocks are paused.
+    """
 
     def __init__(self, allowances: Allowances, now: float) -> None:
         self.allowances = allowances
@@ -73,7 +78,7 @@ class Clocks:
         self.longest_silence = 0.0
         self._paused_at: float | None = None
         self._heard_at = self._progress_at = now
-        self._second_look_at: float | None = None
+        self._second_look_at = -OFF
         self._remarked_on: float | None = None
         self._stopped = False
 
@@ -91,7 +96,7 @@ class Clocks:
         self._stopped = True
 
     def heard(self, now: float) -> None:
-        moment = self._charged(now)
+        moment = (now if self._paused_at is None else self._paused_at) - self.paused_total
         if moment - self._heard_at > self.longest_silence:
             self.longest_silence = moment - self._heard_at
         self._heard_at = moment
@@ -106,7 +111,7 @@ class Clocks:
 
     def next_check(self) -> float:
         """When `check` could next find something, if the clocks keep running."""
-        return max(min(self._deadlines()), self._second_look_at or -OFF) + self.paused_total
+        return max(min(self._deadlines()), self._second_look_at)
 
     def next_remark(self, now: float) -> float:
         """When `remark` could next be true: for this silence, or else for one that begins now."""
@@ -120,14 +125,13 @@ class Clocks:
         return due
 
     def check(self, now: float) -> Ending | None:
-        moment = self._charged(now)
         silence_due, progress_due = self._deadlines()
         due = min(silence_due, progress_due)
-        if moment < due:
+        if now < due or self._paused_at is not None:
             return None
-        if self._second_look_at is None or self._second_look_at < due:
-            self._second_look_at = moment + SECOND_LOOK
-        if moment < self._second_look_at:
+        if self._second_look_at < due:
+            self._second_look_at = now + SECOND_LOOK
+        if now < self._second_look_at:
             return None
         if silence_due <= progress_due:
             return _ran_out(Fault.STALLED, "stalled: no output", self.allowances.silence)
@@ -137,7 +141,11 @@ class Clocks:
         if self._stopped:
             return OFF, OFF
         silence, progress = self.allowances
-        return self._heard_at + silence.seconds, self._progress_at + progress.seconds
+        paused = self.paused_total
+        return (
+            self._heard_at + paused + silence.seconds,
+            self._progress_at + paused + progress.seconds,
+        )
 
     def _charged(self, now: float) -> float:
         return (now if self._paused_at is None else self._paused_at) - self.paused_total

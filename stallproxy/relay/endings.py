@@ -14,6 +14,7 @@ class Fault(StrEnum):
     UPSTREAM_ERROR = auto()
     NOT_A_STREAM = auto()
     TOO_LARGE = auto()
+    OVERLOADED = auto()
     SHUTDOWN = auto()
 
 
@@ -30,9 +31,11 @@ class Ending:
     relayable: bool = False
     """Faulty or not, the stream can go to the client as it is, with no error added."""
     sent: bool = True
-    """A connection was made, so the server may have acted on the request."""
+    """The server may have acted on the request."""
     http_error: bool = False
     """`status` is the upstream's own."""
+    declined: bool = False
+    """The upstream refused something that the proxy chose, such as a fallback's key."""
     retry_after: float = 0.0
 
     @property
@@ -61,6 +64,12 @@ SHUTDOWN: Final = Ending(
     status=503,
     what="the proxy is shutting down",
     advice="Send the request again; drain_timeout sets how long open streams may finish",
+)
+OUT_OF_FILES: Final = Ending(
+    fault=Fault.OVERLOADED,
+    status=503,
+    what="the proxy has too many open files to make a connection",
+    advice="Raise its limit on open files (ulimit -n)",
 )
 
 

@@ -8,10 +8,10 @@
 """
 
 from collections.abc import Callable
-from enum import Enum, auto
 
 from msgspec.structs import replace
 
+from stallproxy.config.settings import HoldMode
 from stallproxy.dialects.base import (
     ENDED,
     FAILED,
@@ -24,17 +24,12 @@ from stallproxy.dialects.base import (
 )
 
 
-class Keep(Enum):
-    NOTHING = auto()
-    START = auto()
-    TOOLS = auto()
-    ALL = auto()
-
-
 class Hold:
-    def __init__(self, keep: Keep, *, fits: Callable[[int], bool]) -> None:
-        """`fits` is told each new size of what is held, and says whether there is room."""
-        self._keep = keep
+    """The frames of the leader that have not gone out yet."""
+
+    def __init__(self, mode: HoldMode | None, *, fits: Callable[[int], bool]) -> None:
+        """`mode` is None where no retry is possible. `fits` says whether a size has room."""
+        self._mode = mode
         self._fits = fits
         self._most = KEEPALIVE
         self._given_up = False
@@ -45,10 +40,6 @@ class Hold:
         self._summary: Frame | None = None
         self._content_at: int | None = None
         self._error_at: int | None = None
-
-    @property
-    def has_error(self) -> bool:
-        return self._error_at is not None
 
     def admit(self, frames: list[Frame]) -> list[Frame]:
         """Take frames in, and give those that may go out now."""
@@ -63,7 +54,7 @@ class Hold:
                 self._add(frame)
                 if not self._fits(len(self._bytes)):
                     ready += self.release()
-        self._flowing = self._most >= REASONING and self._keep in (Keep.NOTHING, Keep.START)
+        self._flowing = self._most >= REASONING and self._mode in (None, "start")
         return ready
 
     def release(self) -> list[Frame]:
@@ -73,16 +64,21 @@ class Hold:
             del self._bytes[self._content_at : self._error_at]
         return self._take()
 
+    def discard(self) -> None:
+        self._bytes.clear()
+        self._fits(0)
+        self._summary = self._content_at = self._error_at = None
+
     def _waits(self, frame: Frame) -> bool:
         self._most = max(self._most, frame.kind)
-        retrying = self._keep is not Keep.NOTHING and frame.dialect.recoverable
+        retrying = self._mode is not None and frame.dialect.recoverable
         if frame.stage is FAILED:
             return retrying
         if self._most < REASONING:
             return retrying or frame.stage is not OPEN
-        if self._keep is Keep.TOOLS and self._most is TOOL and frame.dialect.splices:
+        if self._mode == "tools" and self._most is TOOL and frame.dialect.splices:
             return frame.stage < FINISHED
-        return retrying and self._keep is Keep.ALL and frame.stage < ENDED
+        return retrying and self._mode == "all" and frame.stage < ENDED
 
     def _add(self, frame: Frame) -> None:
         if frame.stage is FAILED and self._error_at is None:
@@ -97,7 +93,5 @@ class Hold:
         if self._summary is None:
             return []
         held = replace(self._summary, raw=bytes(self._bytes))
-        self._bytes.clear()
-        self._fits(0)
-        self._summary = self._content_at = self._error_at = None
+        self.discard()
         return [held]

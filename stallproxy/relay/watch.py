@@ -1,5 +1,6 @@
 """One upstream stream under watch: bytes in; frames, allowances and a verdict out."""
 
+from stallproxy.config.policy import Policy
 from stallproxy.config.units import format_size
 from stallproxy.dialects import dialect_for_first_frame
 from stallproxy.dialects.base import (
@@ -20,14 +21,17 @@ from stallproxy.dialects.base import (
 from stallproxy.dialects.framing import FRAMERS
 from stallproxy.dialects.payload import decode_object
 from stallproxy.dialects.request import Request
-from stallproxy.relay.clocks import Clocks, Limits
+from stallproxy.relay import clocks as allow
+from stallproxy.relay.clocks import Clocks
 from stallproxy.relay.endings import WHOLE, Ending, Fault, not_a_stream, truncated
 from stallproxy.relay.refusals import carried_error
 
 
 class Watch:
+    """Cuts a stream into frames, has its dialect read each, and judges how it ended."""
+
     def __init__(
-        self, dialect: type[Dialect], request: Request, limits: Limits, clocks: Clocks
+        self, dialect: type[Dialect], request: Request, policy: Policy, clocks: Clocks
     ) -> None:
         self.reader = dialect(request)
         self.most = KEEPALIVE
@@ -39,11 +43,12 @@ class Watch:
         self.sentinel = b""
         """What must be added, because the stream was ended before it could send it."""
         self._framer = FRAMERS[dialect.framing]()
+        self.half_frame = self._framer.pending
         self._stray_error: str | None = None
-        self._limits = limits
+        self._policy = policy
         self._clocks = clocks
         self._phase = (False, False, OPEN)
-        clocks.allowances = limits.for_stream(content=False, patient=False)
+        clocks.allowances = allow.for_stream(policy)
 
     @property
     def has_content(self) -> bool:
@@ -53,14 +58,10 @@ class Watch:
     def finished(self) -> bool:
         return self.reader.stage >= FINISHED
 
-    @property
-    def in_mid_frame(self) -> bool:
-        return bool(self._framer.pending)
-
     def feed(self, data: bytes, now: float) -> list[Frame]:
         frames: list[Frame] = []
         for raw in self._framer.feed(data):
-            if len(raw) > self._limits.frame_size:
+            if len(raw) > self._policy.max_frame_size:
                 self._refuse_frame()
                 return frames
             frame = self._read(raw, now)
@@ -68,14 +69,14 @@ class Watch:
                 self.ending = self._unfinished(None, lost_half=False)
                 return frames
             frames.append(frame)
-        if len(self._framer.pending) > self._limits.frame_size:
+        if len(self.half_frame) > self._policy.max_frame_size:
             self._refuse_frame()
         return frames
 
     def close(self, now: float, *, broken: str | None) -> list[Frame]:
         """The body is over. Gives its remainder, if that is fit to forward."""
-        remainder = bytes(self._framer.pending)
-        self._framer.pending.clear()
+        remainder = bytes(self.half_frame)
+        self.half_frame.clear()
         last = self._read(remainder, now) if self._parses(remainder) else None
         # Frames that were all foreign show another API behind a familiar path.
         foreign = self.reader.unknown_frames == self.chunks > 1
@@ -159,24 +160,26 @@ class Watch:
         was_finished = self._phase[2] >= FINISHED
         content, patient, stage = self._phase = phase
         if stage < FINISHED:
-            self._clocks.allowances = self._limits.for_stream(content=content, patient=patient)
+            self._clocks.allowances = allow.for_stream(
+                self._policy, content=content, patient=patient
+            )
             return
         if not was_finished:
             self._clocks.progressed(now)
         if self.reader.goes_on_after_finish and stage < ENDED:
-            self._clocks.allowances = self._limits.for_answer_that_may_go_on(patient=patient)
+            self._clocks.allowances = allow.for_answer_that_may_go_on(self._policy, patient=patient)
         else:
-            self._clocks.allowances = self._limits.for_finished_answer()
+            self._clocks.allowances = allow.for_finished_answer(self._policy)
 
     def _parses(self, remainder: bytes) -> bool:
         data = self._framer.data(remainder) or self._bare_json(remainder)
         return data == b"[DONE]" or decode_object(data) is not None
 
     def _refuse_frame(self) -> None:
-        self._framer.pending.clear()
+        self.half_frame.clear()
         too_large = Ending(
             fault=Fault.TOO_LARGE,
-            what=f"an upstream frame is larger than {format_size(self._limits.frame_size)}",
+            what=f"an upstream frame is larger than {format_size(self._policy.max_frame_size)}",
             advice="Raise max_frame_size to let it through",
         )
         self.ending = self.verdict() if self.reader.stage >= ENDED else too_large

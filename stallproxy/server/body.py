@@ -29,10 +29,6 @@ async def read_body(http: web.BaseRequest, settings: Settings, claim: Claim) -> 
     return body
 
 
-def encoding_of(http: web.BaseRequest) -> str:
-    return http.headers.get("Content-Encoding", "").strip().lower().replace("identity", "")
-
-
 async def inflated(body: bytearray, encoding: str, limit: int, turn: asyncio.Lock) -> bytearray:
     """Large ones take a thread, so that streams go on, and take turns, so that memory holds."""
     plain = inflate_start(body, encoding, min(limit + 1, _QUICKLY_INFLATED))

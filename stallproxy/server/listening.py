@@ -5,20 +5,31 @@ import errno
 import socket
 from collections.abc import Awaitable, Callable
 from ssl import SSLContext
-from typing import Any
+from typing import Any, Final, cast
 
 from aiohttp import web
 from yarl import URL
 
 from stallproxy.config.settings import SettingsError
+from stallproxy.config.units import OFF
+from stallproxy.server.peer import Peer
+
+_LINGER: Final = 3.0
+"""How long the rest of a refused request is read, so that its client can read the refusal."""
 
 
 class Listening:
     def __init__(
-        self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], **options: Any
+        self,
+        handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
+        *,
+        client_timeout: float = OFF,
+        **options: Any,
     ) -> None:
+        self._handler, self._client_timeout = handler, client_timeout
         # Without handler_cancellation, a handler and its upstream would outlive their client.
-        self._server = web.Server(handler, handler_cancellation=True, access_log=None, **options)
+        options |= {"handler_cancellation": True, "access_log": None, "lingering_time": _LINGER}
+        self._server = web.Server(self._handle, **options)
         self._listener: asyncio.Server | None = None
 
     async def start(self, host: str, port: int, tls: SSLContext | None = None) -> URL:
@@ -26,7 +37,11 @@ class Listening:
         loop, host = asyncio.get_running_loop(), host.strip("[]")
         try:
             self._listener = await loop.create_server(
-                self._server, host, port, backlog=4096, ssl=tls
+                lambda: Peer(self._server(), self._client_timeout),
+                host,
+                port,
+                backlog=4096,
+                ssl=tls,
             )
         except (OSError, UnicodeError) as error:
             raise SettingsError(_cannot_listen(error, host, port)) from None
@@ -45,6 +60,19 @@ class Listening:
                 connection.transport.abort()  # a close would wait for a client that doesn't read
         await asyncio.sleep(0)
         await self._server.shutdown(0.1)
+
+    async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        if http.transport is None:
+            raise asyncio.CancelledError  # the client has left already
+        peer = cast(Peer, http.transport.get_protocol())
+        peer.set_handled(True)
+        try:
+            response = await self._handler(http)
+        finally:
+            peer.set_handled(False)
+        if not http.content.is_eof() or not (self._listener and self._listener.is_serving()):
+            response.force_close()
+        return response
 
 
 def _cannot_listen(error: Exception, host: str, port: int) -> str:

@@ -12,12 +12,11 @@ from yarl import URL
 
 from stallproxy.config.settings import Settings
 from stallproxy.config.units import OFF
-from stallproxy.proxy.chores import in_turn
-from stallproxy.proxy.exchange import Exchange
-from stallproxy.proxy.shared import Shared
-from stallproxy.relay.endings import SHUTDOWN
+from stallproxy.server.admission import Shared
+from stallproxy.server.exchange import Exchange
 from stallproxy.server.listening import Listening
 from stallproxy.server.routes import PREFIX, Routes
+from stallproxy.server.timer import in_turn
 from stallproxy.trail.metrics import Gauges, Metrics
 from stallproxy.trail.outbox import Outbox
 from stallproxy.trail.readers import Readers
@@ -28,7 +27,7 @@ _LAST_WORDS: Final = 1.0
 
 
 class Proxy:
-    """Create it on the running loop."""
+    """The whole server. Create it on the running loop."""
 
     def __init__(
         self,
@@ -47,9 +46,9 @@ class Proxy:
         self._open: set[Exchange] = set()
         self._idle = asyncio.Event()
         self._idle.set()
-        self._draining = False
         self._listening = Listening(
             self._handle,
+            client_timeout=settings.client_timeout,
             auto_decompress=False,
             max_line_size=MAX_FIELD_SIZE,
             max_field_size=MAX_FIELD_SIZE,
@@ -62,19 +61,19 @@ class Proxy:
     async def stop(self, *, drain: bool = True) -> None:
         """Let open streams finish, and tell those that don't why they end."""
         # aiohttp's own shutdown would close the sockets before a last frame could go.
-        self._draining = True
+        self._shared.draining = True
         self._listening.stop_accepting()
         if drain:
             await self._until_idle(self._settings.drain_timeout)
         self.interrupt()
         await self._until_idle(_LAST_WORDS)
         await self._listening.close()
-        await self._shared.upstream.close()
+        await self._shared.client.close()
         await asyncio.to_thread(self._readers.close)
 
     def interrupt(self) -> None:
         for exchange in self._open:
-            exchange.interrupt(SHUTDOWN)
+            exchange.interrupt()
 
     async def _until_idle(self, timeout: float) -> None:
         with suppress(TimeoutError):
@@ -84,25 +83,22 @@ class Proxy:
         if f"{http.path}/".startswith(PREFIX):
             return self._routes.answer(http)
         exchange = Exchange(http, self._shared)
-        if self._draining:  # on a connection that was already open
-            exchange.interrupt(SHUTDOWN)
         self._open.add(exchange)
         self._idle.clear()
         try:
             await exchange.run()
         finally:
             in_turn(partial(self._record, exchange, monotonic()), slack=1.0)  # clients come first
-        return exchange.downstream.reply
+        return exchange.writer
 
     def _record(self, exchange: Exchange, ended: float) -> None:
         self._open.discard(exchange)
         if not self._open:
             self._idle.set()
-        record = exchange.recording.record(exchange.downstream, ended)
-        self._readers.add(record, exchange.recording.captures(record))
+        self._readers.add(*exchange.recording.finish(ended))
 
     def _streams(self) -> list[OpenRequest]:
-        found = [each.recording.so_far(each.downstream) for each in self._open]
+        found = [each.recording.so_far() for each in self._open]
         return sorted(found, key=lambda each: -each.elapsed_ms)
 
     def _gauges(self) -> Gauges:

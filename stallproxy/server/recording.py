@@ -1,5 +1,9 @@
-"""Turning what an exchange went through into log lines and its record."""
+"""Turning what a request went through into log lines, its record and its captures."""
 
+import asyncio
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from time import monotonic
@@ -8,18 +12,18 @@ from typing import Final
 import structlog
 from msgspec.structs import replace
 
-from stallproxy.config.units import OFF
+from stallproxy.config.units import OFF, millis
+from stallproxy.dialects import dialect_for_path
 from stallproxy.dialects.base import Kind, Stage
-from stallproxy.proxy.attempt import Attempt
-from stallproxy.proxy.downstream import Downstream
-from stallproxy.relay.clocks import Allowance
+from stallproxy.relay.attempt import Attempt, Phase
+from stallproxy.relay.budget import Claim
 from stallproxy.relay.endings import CHECK_BASE_URL, Fault
+from stallproxy.relay.relay import Relay
 from stallproxy.server.guards import RejectedError
-from stallproxy.trail.capture import About, Capture
-from stallproxy.trail.record import OpenRequest, Outcome, Record, Try, printable, stamp
+from stallproxy.trail.capture import About, Capture, CaptureBuffer
+from stallproxy.trail.record import OpenRequest, Outcome, Record, Try, clip, printable, stamp
 
-log: Final = structlog.get_logger()
-MAX_TEXT: Final = 200
+_log: Final = structlog.get_logger()
 
 
 @dataclass(slots=True)
@@ -29,121 +33,88 @@ class Recording:
     wall_time: float
     began: float
     model: str | None = None
-    attempts: dict[Attempt, str] = field(default_factory=dict)
-    """Each with its upstream."""
-    last: Attempt | None = None
-    """The one that the reply is from."""
+    status: int | None = None
+    relay: Relay | None = None
+    """None until the request has been admitted."""
+    captures: dict[Attempt, CaptureBuffer] = field(default_factory=dict)
+
+    def log(self, event: str, **facts: object) -> None:
+        _log.info(event, request_id=self.request_id, model=clip(self.model), **facts)
 
     def log_fault(self, attempt: Attempt) -> None:
-        facts = {"request_id": self.request_id, "model": _clip(self.model)}
-        facts["upstream"] = self.attempts[attempt]
+        facts = {"request_id": self.request_id, "model": clip(self.model)}
+        facts["upstream"] = attempt.route.name
         if (ending := attempt.spared or attempt.ending) and ending.fault:
             facts |= {"fault": str(ending.fault), "what": printable(ending.what)}
-            log.warning("observed" if attempt.spared else "fault", **facts, advice=ending.advice)
+            _log.warning("observed" if attempt.spared else "fault", **facts, advice=ending.advice)
         elif (head := attempt.head) and head.media_type == "text/html" and 300 <= head.status < 500:
             what = f"the upstream answered {head.status} with a web page"
-            log.warning("hint", **facts, what=what, advice=CHECK_BASE_URL)
+            _log.warning("hint", **facts, what=what, advice=CHECK_BASE_URL)
 
     def log_rejection(self, error: RejectedError) -> None:
-        log.warning("rejected", request_id=self.request_id, what=printable(str(error)[:MAX_TEXT]))
+        _log.warning("rejected", request_id=self.request_id, what=clip(str(error)))
 
-    def log_silence(self, silence: float, allowance: Allowance) -> None:
-        facts = {"silence_ms": _ms(silence), "limit_ms": _ms(allowance.seconds)}
-        log.info("silence", request_id=self.request_id, model=_clip(self.model), **facts)
-
-    def log_plan(self, event: str, upstream: str, wait: float) -> None:
-        facts = {"attempt": len(self.attempts) + 1, "upstream": upstream, "wait_ms": _ms(wait)}
-        log.info(event, request_id=self.request_id, **facts)
-
-    def so_far(self, downstream: Downstream) -> OpenRequest:
-        attempt = next((each for each in self.attempts if not each.ending), self.last)
-        now = monotonic()
-        live = attempt.clocks if attempt and not attempt.ending else None
+    def so_far(self) -> OpenRequest:
+        relay, now = self.relay, monotonic()
+        live = relay.leader.clocks if relay and not relay.leader.ending else None
         limit = live.allowances.silence.seconds if live else OFF
         return OpenRequest(
             request_id=self.request_id,
-            path=_clip(self.path) or "",
-            model=_clip(self.model),
-            upstream=self.attempts[attempt] if attempt else None,
-            phase=_phase(attempt, downstream),
-            attempts=len(self.attempts),
-            silence_ms=_ms(live.silence(now)) if live else 0,
-            limit_ms=None if limit == OFF else _ms(limit),
-            elapsed_ms=_ms(now - self.began),
+            path=clip(self.path) or "",
+            model=clip(self.model),
+            upstream=relay.leader.route.name if relay else None,
+            phase=_phase(relay) if relay else "receiving",
+            attempts=len(relay.attempts) if relay else 0,
+            silence_ms=millis(live.silence(now)) if live else 0,
+            limit_ms=None if limit == OFF else millis(limit),
+            elapsed_ms=millis(now - self.began),
         )
 
-    def captures(self, record: Record) -> list[Capture]:
-        found = []
-        for number, (attempt, tried) in enumerate(zip(self.attempts, record.tries, strict=True), 1):
-            tape = attempt.line.tape
-            if tape and attempt.reached and tried.fault and tried.fault != Fault.SHUTDOWN:
-                about = About(
-                    time=record.time,
-                    request_id=self.request_id,
-                    attempt=number,
-                    upstream=tried.upstream,
-                    path=record.path,
-                    model=record.model,
-                    fault=tried.fault,
-                    clipped=tape.clipped,
-                )
-                found.append(Capture(about, tape.events, tape.secrets))
-        return found
-
-    def record(self, downstream: Downstream, ended: float) -> Record:
-        tries = tuple(map(self._try, self.attempts))
+    def finish(self, ended: float) -> tuple[Record, list[Capture]]:
+        relay, self.relay = self.relay, None  # this breaks the cycle through the relay's IO
         record = Record(
             request_id=self.request_id,
             time=stamp(datetime.fromtimestamp(self.wall_time, UTC)),
-            dialect=downstream.seen.dialect.name,
-            path=_clip(self.path) or "",
-            model=_clip(self.model),
-            status=downstream.reply.head.status if downstream.reply.head else None,
-            outcome=self._outcome(downstream, tries),
-            fault=next((each.fault for each in reversed(tries) if each.fault), None),
-            attempts=len(tries),
-            tries=tries,
-            duration_ms=_ms(ended - self.began),
+            dialect=(relay.reply.seen.dialect if relay else dialect_for_path(self.path)).name,
+            path=clip(self.path) or "",
+            model=clip(self.model),
+            status=self.status,
+            outcome=Outcome.FAILED if self.status else Outcome.CLIENT_GONE,
+            duration_ms=millis(ended - self.began),
         )
-        return self._with_last(record, self.last) if self.last else record
-
-    def _outcome(self, downstream: Downstream, tries: tuple[Try, ...]) -> Outcome:
-        stage = downstream.seen.stage
-        if (
-            downstream.failed
-            or stage is Stage.FAILED
-            or (self.last and _relayed_no_answer(self.last))
-        ):
-            return Outcome.FAILED
-        if downstream.reply.head and downstream.reply.head.status >= 400:
-            return Outcome.REFUSED
-        # The openai SDK leaves at [DONE], without waiting for the end of the body.
-        if not downstream.ended and stage < Stage.FINISHED:
-            return Outcome.CLIENT_GONE
-        mended = self.last and not _fault(self.last)
-        return Outcome.RECOVERED if mended and any(each.fault for each in tries) else Outcome.OK
+        if relay is None:
+            return record, []
+        faults = [*map(_fault, relay.attempts), relay.failure.fault if relay.failure else None]
+        record = replace(
+            self._with_leader(record, relay.leader),
+            outcome=_outcome(relay),
+            fault=next((fault.value for fault in reversed(faults) if fault), None),
+            attempts=len(relay.attempts),
+            tries=tuple(map(self._try, relay.attempts)),
+        )
+        return record, list(self._captures(record, relay.attempts))
 
     def _try(self, attempt: Attempt) -> Try:
         content_at = attempt.watch.first_content_at if attempt.watch else None
         fault = _fault(attempt)
         return Try(
-            upstream=self.attempts[attempt],
+            upstream=attempt.route.name,
             status=attempt.head.status if attempt.head else None,
             fault=fault.value if fault else None,
             mid_answer=fault is not None and attempt.had_content,
-            start_ms=_ms(attempt.began - self.began),
-            first_content_ms=_ms(content_at - attempt.began) if content_at else None,
-            duration_ms=_ms((attempt.ended or monotonic()) - attempt.began),
+            start_ms=millis(attempt.began - self.began),
+            first_content_ms=millis(content_at - attempt.began) if content_at else None,
+            duration_ms=millis(attempt.ended - attempt.began),
         )
 
-    def _with_last(self, record: Record, attempt: Attempt) -> Record:
+    def _with_leader(self, record: Record, attempt: Attempt) -> Record:
         record = replace(
             record,
-            upstream=self.attempts[attempt],
-            bytes=attempt.line.size,
-            silence_ms=_ms(attempt.silence),
-            paused_ms=_ms(attempt.clocks.paused_total),
-            upstream_request_id=_clip(attempt.upstream_request_id),
+            upstream=attempt.route.name,
+            bytes=attempt.size,
+            silence_ms=millis(attempt.silence),
+            paused_ms=millis(attempt.clocks.paused_total),
+            upstream_request_id=clip(attempt.head.request_id) if attempt.head else None,
         )
         if (watch := attempt.watch) is None:
             return record
@@ -151,15 +122,54 @@ class Recording:
         return replace(
             record,
             chunks=watch.chunks,
-            first_content_ms=_ms(content_at - self.began) if content_at else None,
-            longest_gap_ms=_ms(attempt.clocks.longest_silence) if watch.has_content else None,
-            finish_reason=_clip(watch.reader.finish_reason),
+            first_content_ms=millis(content_at - self.began) if content_at else None,
+            longest_gap_ms=millis(attempt.clocks.longest_silence) if watch.has_content else None,
+            finish_reason=clip(watch.reader.finish_reason),
             output_tokens=watch.reader.output_tokens,
             reasoning_tokens=watch.reader.reasoning_tokens,
-            thread_id=_clip(watch.reader.thread_id),
-            run_id=_clip(watch.reader.run_id),
+            thread_id=clip(watch.reader.thread_id),
+            run_id=clip(watch.reader.run_id),
             reasoning_only=watch.most in (Kind.REASONING, Kind.SEALED_REASONING),
         )
+
+    def _captures(self, record: Record, attempts: list[Attempt]) -> Iterator[Capture]:
+        for attempt, kept in self.captures.items():
+            fault, ending = _fault(attempt), attempt.ending
+            if fault in (None, Fault.SHUTDOWN) or not (attempt.head or (ending and ending.sent)):
+                kept.claim.resize(0)
+                continue
+            about = About(
+                time=record.time,
+                request_id=self.request_id,
+                attempt=attempts.index(attempt) + 1,
+                upstream=attempt.route.name,
+                path=record.path,
+                model=record.model,
+                fault=str(fault),
+                clipped=kept.clipped,
+            )
+            capture = Capture(about, kept.events, kept.secrets)
+            weakref.finalize(capture, _release, asyncio.get_running_loop(), kept.claim)
+            yield capture
+
+
+def _release(loop: asyncio.AbstractEventLoop, claim: Claim) -> None:
+    """A capture counts as buffered until the thread that saves it has let it go."""
+    with suppress(RuntimeError):  # the loop has closed
+        loop.call_soon_threadsafe(claim.resize, 0)
+
+
+def _outcome(relay: Relay) -> Outcome:
+    reply, stage = relay.reply, relay.reply.seen.stage
+    if reply.failed or stage is Stage.FAILED or _relayed_no_answer(relay.leader):
+        return Outcome.FAILED
+    if reply.head and reply.head.status >= 400:
+        return Outcome.REFUSED
+    # The openai SDK leaves at [DONE], without waiting for the end of the body.
+    if not reply.ended and stage < Stage.FINISHED:
+        return Outcome.CLIENT_GONE
+    mended = not _fault(relay.leader) and any(map(_fault, relay.attempts))
+    return Outcome.RECOVERED if mended else Outcome.OK
 
 
 def _fault(attempt: Attempt) -> Fault | None:
@@ -174,24 +184,14 @@ def _relayed_no_answer(attempt: Attempt) -> bool:
     return any(each and each.fault in faults and not each.relayable for each in endings)
 
 
-def _phase(attempt: Attempt | None, downstream: Downstream) -> str:
-    if attempt is None:
-        return "receiving"
-    if downstream.reply.congested:
+def _phase(relay: Relay) -> str:
+    attempt = relay.leader
+    if relay.reply.paused:
         return "waiting_for_client"
     if attempt.ending:
-        return "closing" if downstream.ended else "backing_off"
+        return "closing" if relay.reply.ended else "backing_off"
     if attempt.head is None:
-        return "waiting_for_headers" if attempt.reached else "connecting"
+        return "connecting" if attempt.phase is Phase.CONNECTING else "waiting_for_headers"
     if attempt.watch and attempt.watch.finished:
         return "finished"
     return "waiting_for_content" if attempt.watch and not attempt.has_content else "streaming"
-
-
-def _ms(seconds: float) -> int:
-    return round(seconds * 1000)
-
-
-def _clip(text: str | None) -> str | None:
-    """Strangers chose these words: keep them short, and fit to be stored and shown."""
-    return text and printable(text[:MAX_TEXT])

@@ -7,14 +7,18 @@ upstream echoed is blotted out.
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 from typing import Final, Literal
 
 import msgspec
 
+from stallproxy.config.units import millis
 from stallproxy.dialects.inflate import inflate_start
+from stallproxy.dialects.shape import Head
+from stallproxy.relay.budget import Claim
 
 FORMAT: Final = "stallproxy-capture"
 VERSION: Final = 1
@@ -23,6 +27,9 @@ MAX_FOLDER_SIZE: Final = 256 * 2**20
 MAX_FILES: Final = 1000
 KEPT_HEADERS: Final = ("content-type", "content-encoding", "retry-after", "retry-after-ms")
 _NAME: Final = re.compile(r"\d{8}T\d{9}-[0-9a-f]+-\d+-[a-z_]+\.jsonl")
+_SECRET_NAMES: Final = re.compile(r"auth|key|token|secret|cookie|credential|sig", re.IGNORECASE)
+_SHORTEST_SECRET: Final = 8
+_READ_OVERHEAD: Final = 128
 BodyState = Literal["clean", "closed", "reset", "open"]
 
 
@@ -63,10 +70,41 @@ class Ended(msgspec.Struct, tag="end"):
 Event = Answered | Read | Ended
 
 
-class Capture(msgspec.Struct):
+class Capture(msgspec.Struct, weakref=True):
     about: About
     events: list[Event]
     secrets: list[bytes] = []
+
+
+class CaptureBuffer:
+    """An attempt's bytes and timing, kept in case it turns out faulty."""
+
+    def __init__(self, sent: Iterable[tuple[str, str]], claim: Claim) -> None:
+        """`sent` has the request's headers and query, whose keys are to be blotted out."""
+        self.events: list[Event] = []
+        self.clipped = False
+        self.secrets = [
+            word.encode(errors="replace")
+            for name, value in sent
+            if _SECRET_NAMES.search(name)
+            for word in re.split(r"[\s;=,]+", value)
+            if len(word) >= _SHORTEST_SECRET
+        ]
+        self.claim = claim
+        self._began = monotonic()
+
+    def head(self, head: Head) -> None:
+        kept = {name: head.headers[name] for name in KEPT_HEADERS if name in head.headers}
+        self.events.append(Answered(millis(monotonic() - self._began), head.status, kept))
+
+    def read(self, data: bytes) -> None:
+        if data and not self.clipped:
+            size = self.claim.size + len(data) + _READ_OVERHEAD
+            self.clipped = size > MAX_SIZE or not self.claim.resize(size)
+            self.events += [] if self.clipped else [Read(millis(monotonic() - self._began), data)]
+
+    def end(self, how: BodyState) -> None:
+        self.events.append(Ended(millis(monotonic() - self._began), how))
 
 
 def save(folder: Path, captures: list[Capture]) -> None:

@@ -57,6 +57,7 @@ class Outbox(Generic[T]):
                     break
                 batch.append(item)
             self._attempt(batch)
+            del batch, item  # or they would stay in memory until the next one comes
         self._on_close()
 
     def _attempt(self, batch: list[T]) -> None:

@@ -2,8 +2,11 @@
 
 from datetime import datetime
 from enum import StrEnum, auto
+from typing import Final
 
 import msgspec
+
+MAX_TEXT: Final = 200
 
 
 class Outcome(StrEnum):
@@ -75,3 +78,8 @@ def stamp(moment: datetime) -> str:
 def printable(text: str) -> str:
     """Strangers choose some words, and those must not drive a terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+
+
+def clip(text: str | None) -> str | None:
+    """Keep words that a stranger chose short, and fit to be stored and shown."""
+    return text and printable(text[:MAX_TEXT])

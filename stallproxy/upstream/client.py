@@ -1,117 +1,93 @@
 """The client sessions, with each of aiohttp's defaults that would break a proxy turned off."""
 
 import asyncio
-import functools
 import math
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Final, Protocol
 from urllib import request as urllib_request
 
 import aiohttp
-from aiohttp.client_proto import ResponseHandler
-from aiohttp.connector import Connection
 from yarl import URL
 
 from stallproxy.config.addresses import is_loopback
 from stallproxy.config.settings import Settings, SettingsError
 from stallproxy.config.units import OFF
-from stallproxy.proxy.express import unchunk
 from stallproxy.upstream import sockets
 from stallproxy.upstream.forwarding import MAX_FIELD_SIZE, MAX_FIELDS
+from stallproxy.upstream.targets import Outgoing
 
 # aiohttp sweeps its pool this often, so an idle connection is gone within twice as long.
 POOL_IDLE: Final = 7.0
-READ_BUFFER: Final = 2**16
+# It is far above any one read, so that aiohttp never pauses its parser with bytes put aside.
+READ_BUFFER: Final = 2**20
+
+
+class NoReplyError(Exception):
+    """Wraps aiohttp's error, on which it would resend a PUT or DELETE that the server has read."""
 
 
 class Listener(Protocol):
-    def connected(self, wire: "Wire") -> None: ...
-    def heard(self) -> None: ...
+    def connected(self, tap: "Tap") -> None: ...
+    def received(self) -> None: ...
     def lost(self, error: BaseException | None) -> None: ...
 
 
 listener: Final[ContextVar[Listener]] = ContextVar("listener")
-"""Who is told about the connection of a request made in this context."""
+"""Who is told about the connection of a request that is made in this context."""
 
 
-class Wire(ResponseHandler):
-    """aiohttp's protocol, telling of every byte and of the close.
+class Tap(sockets.Front):
+    """Stands in front of aiohttp's protocol, and reports every read and the close.
 
-    Its body reader tells neither: headers and chunk sizes never reach it, and bad chunk framing
-    closes the socket and leaves it waiting.
+    aiohttp's body reader reports neither: headers never reach it, and bad chunk framing closes the
+    socket and leaves it waiting.
     """
 
     listener: Listener | None = None
     requests = 0
-    shortcut: Callable[[bytes], None] | None = None
-    """Takes the body of a read that the parser need not see."""
-    _between_chunks = False
+    is_lost = False
 
     def data_received(self, data: bytes) -> None:
-        body = unchunk(data)
-        if body and self._between_chunks and self.shortcut is not None:
-            return self.shortcut(body)
-        payload = self._payload
-        before = payload.total_bytes if payload else 0
-        super().data_received(data)
-        if self._payload is not payload:  # a reply began
-            body, before = unchunk(data.partition(b"\r\n\r\n")[2]), 0
-        # If the parser found the same body in this read, it stands where the read ends.
-        parsed = self._payload.total_bytes - before if self._payload else 0
-        self._between_chunks = 0 < len(body) == parsed
-        if data and self.listener is not None:
-            self.listener.heard()
-        return None
+        self.behind.data_received(data)
+        if self.listener:
+            self.listener.received()
 
-    def connection_lost(self, exc: BaseException | None) -> None:
-        in_mid_body = self._payload is not None and not self._payload.is_eof()
-        super().connection_lost(exc)
-        if self.listener is not None:
-            self.listener.lost(exc if in_mid_body else None)
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.is_lost = True
+        # Once aiohttp knows, it raises before it gives what it has buffered. A request whose head
+        # came in this turn of the loop needs the next one to take its body.
+        asyncio.get_running_loop().call_soon(self._pass_loss_on, exc)
 
-    def pause_reading(self) -> None:
-        # Only the socket. If the parser paused too, a close would lose the bytes it had put aside.
-        self._reading_paused = True
-        self._pause_transport_reading()
+    def pause(self, paused: bool) -> None:
+        if not self.is_lost and not self.transport.is_closing():
+            (self.transport.pause_reading if paused else self.transport.resume_reading)()
 
-    def resume_reading(self, resume_parser: bool = True) -> None:
-        if self._reading_paused:
-            super().resume_reading(resume_parser=False)
-
-    def close(self) -> None:
-        # A polite close waits for a frozen peer's TLS goodbye, or for it to take the upload.
-        if self._payload is not None and self._payload.is_eof():
-            self.abort()
-        else:
-            self.reset()
-
-    def reset(self) -> None:
-        if self.transport is not None:
-            sockets.reset(self.transport)
-        self.abort()
+    def _pass_loss_on(self, error: Exception | None) -> None:
+        self.behind.connection_lost(error)
+        if told := self.listener:
+            self.listener = None
+            told.lost(error)
 
 
 class _Connector(aiohttp.TCPConnector):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(limit=0, socket_factory=sockets.keepalive_socket, **options)
-        wire: type[ResponseHandler] = Wire
-        self._factory = functools.partial(wire, loop=asyncio.get_running_loop())
-
-    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+    async def connect(self, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
         connection = await super().connect(*args, **kwargs)
-        assert isinstance(connection.protocol, Wire)
-        connection.protocol.requests += 1
-        if limit := getattr(connection.transport, "set_read_buffer_limits", None):
-            # A paused TLS transport would read on, see the close, and drop what it had put aside.
-            limit(1)
-        listener.get().connected(connection.protocol)
+        if transport := connection.transport:
+            if not isinstance(tap := transport.get_protocol(), Tap):
+                tap = Tap(tap, transport)
+                transport.set_protocol(tap)
+                # A paused TLS transport would read on, see the close, and drop what it put aside.
+                if limit_reads := getattr(transport, "set_read_buffer_limits", None):
+                    limit_reads(1)
+            tap.requests += 1
+            listener.get().connected(tap)
         return connection
 
 
-class Upstream:
+class Client:
     """Two sessions, because a stale pooled socket looks the same as a server that read the
     request and then died. Only what is safe to send twice may use the pool.
     """
@@ -127,8 +103,20 @@ class Upstream:
             trust.set_alpn_protocols(["http/1.1"])
         if settings.ca_bundle:
             trust.load_verify_locations(settings.ca_bundle)
-        self.pooled = _session(_Connector(ssl=trust, keepalive_timeout=POOL_IDLE), settings)
-        self.fresh = _session(_Connector(ssl=trust, force_close=True), settings)
+        self._pooled = _session(settings, ssl=trust, keepalive_timeout=POOL_IDLE)
+        self._fresh = _session(settings, ssl=trust, force_close=True)
+
+    async def send(
+        self, outgoing: Outgoing, data: AsyncIterator[memoryview] | bytes | None, *, pooled: bool
+    ) -> aiohttp.ClientResponse:
+        return await (self._pooled if pooled else self._fresh).request(
+            outgoing.method,
+            outgoing.url,
+            headers=outgoing.headers,
+            data=data,
+            allow_redirects=False,
+            proxy=self.proxy_for(outgoing.url),
+        )
 
     def proxy_for(self, url: URL) -> URL | None:
         """By hand, since aiohttp's `trust_env` would also read `.netrc`."""
@@ -150,13 +138,17 @@ class Upstream:
         return proxy
 
     async def close(self) -> None:
-        await self.pooled.close()
-        await self.fresh.close()
+        await self._pooled.close()
+        await self._fresh.close()
 
 
-def take_buffered(response: aiohttp.ClientResponse) -> bytes:
-    """After a reset, the public reads raise before they give what is buffered."""
-    return b"" if response.content.at_eof() else response.content._read_nowait(-1)
+async def _only_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    try:
+        return await send(request)
+    except (aiohttp.ClientError, OSError) as error:
+        raise NoReplyError from error
 
 
 def _proxies(environ: Mapping[str, str]) -> dict[str, str]:
@@ -166,10 +158,11 @@ def _proxies(environ: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _session(connector: _Connector, settings: Settings) -> aiohttp.ClientSession:
+def _session(settings: Settings, **connecting: Any) -> aiohttp.ClientSession:
     connect = None if settings.connect_timeout == OFF else settings.connect_timeout
-    session = aiohttp.ClientSession(
-        connector=connector,
+    return aiohttp.ClientSession(
+        connector=_Connector(limit=0, socket_factory=sockets.keepalive_socket, **connecting),
+        middlewares=[_only_once],
         timeout=aiohttp.ClientTimeout(total=None, connect=connect, ceil_threshold=math.inf),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
@@ -179,5 +172,3 @@ def _session(connector: _Connector, settings: Settings) -> aiohttp.ClientSession
         max_field_size=MAX_FIELD_SIZE,
         max_headers=MAX_FIELDS,
     )
-    session._retry_connection = False  # it would resend a PUT or DELETE that the server has read
-    return session

@@ -45,6 +45,10 @@ def public(base: URL) -> str:
     return str(base.with_user(None).with_query(None)).rstrip("/")
 
 
+def encoding_of(headers: MultiMapping[str]) -> str:
+    return headers.get("Content-Encoding", "").strip().lower().replace("identity", "")
+
+
 def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
     listed = ",".join(headers.getall("Connection", ())).lower().split(",")
     dropped = _HOP_BY_HOP.union(name.strip() for name in listed)

@@ -1,4 +1,4 @@
-"""How an upstream's attempts have gone, across requests.
+"""How the attempts at one upstream and model have gone, across requests.
 
 Failures are counted in the order in which their attempts began. In the order in which they ended,
 a burst of requests would look like an outage, since faults are quick and answers take long.
@@ -7,38 +7,52 @@ a burst of requests would look like an outage, since faults are quick and answer
 from typing import Final
 
 BARRED_AFTER: Final = 20
+TRIAL_EVERY: Final = 30.0
 LAST_AFTER: Final = 3
 LAST_FOR: Final = 30.0
 
 
 class Health:
+    """The storm guard: it bars retries during an outage, and sends a failing upstream last."""
+
     def __init__(self) -> None:
         self._live: list[object] = []
         self._runs = [0]
         """The failures that began before the first live attempt, between each two, and after."""
-        self._streak = 0
-        self._failed_at = 0.0
+        self._streak = self._refused = 0
+        self._failed_at = self._retried_at = 0.0
 
     @property
-    def barred(self) -> bool:
-        """Retries would only multiply an outage."""
+    def in_outage(self) -> bool:
         return self._streak >= BARRED_AFTER
 
+    def is_barred(self, now: float) -> bool:
+        return self.in_outage and now < self._retried_at + TRIAL_EVERY
+
     def goes_last(self, now: float) -> bool:
-        return self._streak >= LAST_AFTER and now < self._failed_at + LAST_FOR
+        return self._streak + self._refused >= LAST_AFTER and now < self._failed_at + LAST_FOR
+
+    def note_retry(self, now: float) -> None:
+        self._retried_at = now
 
     def begin(self, attempt: object) -> None:
         self._live.append(attempt)
         self._runs.append(0)
 
-    def end(self, attempt: object, now: float, *, good: bool | None) -> None:
-        """`good` is None where the ending says nothing about the upstream."""
+    def end(self, attempt: object, now: float, *, good: bool | None, burdened: bool = True) -> None:
+        """`good` is None where the ending says nothing about the upstream.
+
+        A failure that has not `burdened` it, such as a refused connection, never bars it.
+        """
         at = self._live.index(attempt)
         del self._live[at]
         self._runs[at] += self._runs.pop(at + 1)
         if good:
-            self._runs, self._streak = [0] * len(self._runs), 0
+            self._runs, self._streak, self._refused = [0] * len(self._runs), 0, 0
         elif good is not None:
-            self._runs[at] += 1
+            if not self.in_outage:
+                self._retried_at = now  # the first trial comes a whole period after the bar
+            self._runs[at] += burdened
+            self._refused += not burdened
             self._streak = max(self._streak, self._runs[at])
             self._failed_at = now

@@ -1,11 +1,13 @@
 """Socket options, each guarded for systems that lack it."""
 
 import asyncio
+import errno
+import os
 import socket
 import struct
 import sys
 from contextlib import suppress
-from typing import Final
+from typing import Any, Final
 
 from aiohttp import AddrInfoType
 
@@ -18,6 +20,23 @@ _KEEPALIVE: Final = (
     ("TCP_KEEPCNT", 3),
 )
 _NO_LINGER: Final = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
+
+
+class Front(asyncio.Protocol):
+    """A protocol that passes everything on to the one behind it. Subclasses listen in."""
+
+    def __init__(self, behind: Any, transport: Any = None) -> None:
+        self.behind: asyncio.Protocol = behind
+        self.transport: asyncio.Transport = transport
+
+    def eof_received(self) -> bool | None:
+        return self.behind.eof_received()
+
+    def pause_writing(self) -> None:
+        self.behind.pause_writing()
+
+    def resume_writing(self) -> None:
+        self.behind.resume_writing()
 
 
 def keepalive_socket(address: AddrInfoType) -> socket.socket:
@@ -49,6 +68,15 @@ def unsent(transport: asyncio.Transport) -> int:
                 fcntl.ioctl(sock.fileno(), termios.TIOCOUTQ, bytes(4)), sys.byteorder
             )
     return size
+
+
+def out_of_files(error: OSError) -> bool:
+    """A resolver hides the cause of its failure, so this also tries to open a file itself."""
+    try:
+        os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError as own:
+        error = own
+    return error.errno in (errno.EMFILE, errno.ENFILE)
 
 
 def raise_file_limit() -> None:

@@ -1,21 +1,21 @@
 """Where an attempt can go, and the request as that place gets it. No I/O."""
 
 import re
+import sys
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Final
 from urllib.parse import quote, unquote_plus
 
-import msgspec
-from multidict import CIMultiDict
+from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
 from stallproxy.config.addresses import is_loopback, same_origin
 from stallproxy.config.settings import Settings, SettingsError
-from stallproxy.dialects.payload import encode
-from stallproxy.proxy.call import Outgoing
-from stallproxy.proxy.incoming import Incoming
+from stallproxy.dialects.base import Dialect
+from stallproxy.dialects.inflate import inflate_start
+from stallproxy.dialects.payload import with_model
+from stallproxy.dialects.request import Request
 from stallproxy.upstream import forwarding
-from stallproxy.upstream.health import Health
 
 # An allow-list, because a gateway's secret can stand in a header of any name.
 _FOR_ANY_ORIGIN: Final = frozenset(
@@ -30,14 +30,41 @@ _KEY_PARAMETERS: Final = re.compile(
 _MODEL_IN_PATH: Final = re.compile(r"(?<=/models/)[^/]+(?=(:|%3A)\w+$)", re.IGNORECASE)
 
 
-@dataclass(slots=True)
-class Target:
+@dataclass(slots=True, kw_only=True)
+class Incoming:
+    """The client's request, read and checked."""
+
+    method: str
     url: URL
+    """Its path and query."""
+    headers: MultiMapping[str]
+    body: bytearray
+    dialect: type[Dialect]
+    request: Request
+
+    def plain_body(self) -> bytes | bytearray:
+        # It was inflated within the limit when it was admitted.
+        return inflate_start(self.body, forwarding.encoding_of(self.headers), sys.maxsize)
+
+
+@dataclass(frozen=True, slots=True)
+class Outgoing:
+    method: str
+    url: URL
+    headers: CIMultiDict[str]
+    body: bytes | bytearray
+
+
+@dataclass(slots=True, eq=False)
+class Target:
+    """An upstream or one of its fallbacks."""
+
+    url: URL
+    is_fallback: bool = False
     foreign: bool = False
-    """Not the origin that the client's keys are for."""
+    """It is not the origin that the client's keys are for."""
     api_key: str | None = field(default=None, repr=False)
     model: str | None = None
-    health: Health = field(default_factory=Health)
     name: str = field(init=False)
     """The URL as it may be shown."""
 
@@ -49,29 +76,33 @@ class Target:
         in_query = any(map(_is_key, self.url.raw_query_string.split("&")))
         return bool(self.api_key or self.url.user or self.url.password or in_query)
 
-    def outgoing(
-        self, incoming: Incoming, via: str, *, pooled: bool, document: dict[str, Any] | None
-    ) -> Outgoing:
-        """`document` takes the place of the client's body."""
+    @property
+    def is_other_account(self) -> bool:
+        """What the client has stored with its provider cannot be reached through it."""
+        return self.foreign or self.api_key is not None
+
+    def outgoing(self, incoming: Incoming, via: str, body: bytes | None = None) -> Outgoing:
+        """`body` takes the place of the client's."""
         headers = self._headers(incoming)
         headers.add("Via", via)
         if incoming.request.wants_stream:
             headers["Accept-Encoding"] = "identity"
-        if self.model and "model" in (asked := document or incoming.document() or {}):
-            document = asked | {"model": self.model}
-        body = incoming.body if document is None else _encoded(document)
-        if document is not None:
+        if self.model:
+            body = with_model(body or incoming.plain_body(), self.model) or body
+        if body:
             headers.popall("Content-Encoding", None)
-        return Outgoing(incoming.http.method, self._url(incoming), headers, body, pooled)
+        if size := len(body or incoming.body):
+            headers["Content-Length"] = str(size)
+        return Outgoing(incoming.method, self._url(incoming), headers, body or incoming.body)
 
     def _headers(self, incoming: Incoming) -> CIMultiDict[str]:
-        given = incoming.http.headers
-        if not self.foreign and not self.api_key:
+        given = incoming.headers
+        if not self.is_other_account:
             return forwarding.upstream_headers(given, self.url)
         kept = CIMultiDict(item for item in given.items() if self._may_have(*item))
         headers = forwarding.upstream_headers(kept, self.url)
         if self.api_key:
-            # On a path of no dialect, such as a token count, the client shows where a key goes.
+            # On a path of no dialect, such as /models, the client shows where a key goes.
             shown = next((name for name in _KEY_HEADERS if name in given), None)
             name = incoming.dialect.key_header if incoming.dialect.paths else shown
             headers[name or "Authorization"] = self.api_key if name else f"Bearer {self.api_key}"
@@ -85,19 +116,12 @@ class Target:
         return name in _FOR_ANY_ORIGIN or (name == "via" and forwarding.VIA_PREFIX in value)
 
     def _url(self, incoming: Incoming) -> URL:
-        path, query = incoming.http.rel_url.raw_path, incoming.http.rel_url.raw_query_string
+        path, query = incoming.url.raw_path, incoming.url.raw_query_string
         if self.model:
             path = _MODEL_IN_PATH.sub(quote(self.model.removeprefix("models/"), safe=""), path)
-        if self.foreign or self.api_key:
+        if self.is_other_account:
             query = "&".join(pair for pair in query.split("&") if not _is_key(pair))
         return forwarding.join(self.url, path, query)
-
-
-def _encoded(document: dict[str, Any]) -> bytes:
-    try:
-        return msgspec.json.encode(document)  # far quicker on a huge body
-    except UnicodeEncodeError:
-        return encode(document)
 
 
 def _is_key(pair: str) -> bool:
@@ -107,7 +131,7 @@ def _is_key(pair: str) -> bool:
 def targets_of(settings: Settings) -> list[Target]:
     targets = [Target(settings.upstream)]
     for url, api_key, model in settings.fallbacks or ():
-        targets.append(Target(url, not same_origin(url, settings.upstream), api_key, model))
+        targets.append(Target(url, True, not same_origin(url, settings.upstream), api_key, model))
     exposed = not is_loopback(settings.host) and settings.token is None
     if exposed and any(target.stores_a_key for target in targets):
         raise SettingsError(

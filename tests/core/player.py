@@ -1,20 +1,22 @@
-"""A stream played through the I/O-free core, as the pump would."""
+"""A stream played through the I/O-free core, as an attempt would."""
 
 from dataclasses import dataclass
 
+from stallproxy.config.policy import policy_of
+from stallproxy.config.settings import Settings
 from stallproxy.dialects.chat import Chat
 from stallproxy.dialects.request import Request
-from stallproxy.relay.clocks import Clocks, Limits
+from stallproxy.relay.clocks import Clocks, for_headers
 from stallproxy.relay.endings import Ending
-from stallproxy.relay.hold import Hold, Keep
+from stallproxy.relay.hold import Hold
 from stallproxy.relay.watch import Watch
 
-LIMITS = Limits(first=300, gap=180, progress=900, patience=2, frame_size=2**26)
+POLICY = policy_of(Settings(upstream="http://upstream.test"))
 
 
-def watching(dialect=Chat, limits=LIMITS, **request):
-    clocks = Clocks(limits.for_other_headers(), 0.0)
-    return Watch(dialect, Request(**request), limits, clocks), clocks
+def watching(dialect=Chat, policy=POLICY, **request):
+    clocks = Clocks(for_headers(policy), 0.0)
+    return Watch(dialect, Request(**request), policy, clocks), clocks
 
 
 def runs_out(clocks):
@@ -25,9 +27,9 @@ def runs_out(clocks):
     return due, clocks.check(clocks.next_check())
 
 
-def after(*timed, limits=LIMITS, **request):
+def after(*timed, policy=POLICY, **request):
     """after((10, frame), ...) gives the deadline and its ending."""
-    watch, clocks = watching(limits=limits, **request)
+    watch, clocks = watching(policy=policy, **request)
     for now, data in timed:
         clocks.heard(now)
         watch.feed(data, now)
@@ -45,7 +47,7 @@ class Played:
 
 def play(*reads, dialect=Chat, broken=None, **request):
     watch, _ = watching(dialect, **request)
-    hold, frames = Hold(Keep.NOTHING, fits=lambda size: True), []
+    hold, frames = Hold(None, fits=lambda size: True), []
     for data in reads:
         frames += [] if watch.ending else hold.admit(watch.feed(data, 0.0))
     frames += [] if watch.ending else hold.admit(watch.close(0.0, broken=broken))

@@ -1,12 +1,11 @@
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from stallproxy.dialects import read_request
 from stallproxy.dialects.base import Kind
 from stallproxy.relay.endings import Fault
 from tests.chat import DONE, PATH, ROLE, STOP, chunk, say, spent, think, upstream_error
-from tests.core.player import LIMITS, bytewise, play, watching
+from tests.core.player import POLICY, bytewise, play, watching
 
 
 @pytest.mark.parametrize(
@@ -111,7 +110,7 @@ def test_a_json_error_that_calls_itself_a_stream():
 
 @pytest.mark.parametrize("end", [b"", b"\n\n"])
 def test_a_frame_past_the_limit(end):
-    watch, _ = watching(limits=replace(LIMITS, frame_size=1000))
+    watch, _ = watching(policy=replace(POLICY, max_frame_size=1000))
     frames = watch.feed(say("a") + b"data: " + b"x" * 1000 + end, 0)
     assert ([frame.raw for frame in frames], watch.ending.fault) == ([say("a")], Fault.TOO_LARGE)
 

@@ -1,11 +1,10 @@
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from stallproxy.config.units import OFF
 from stallproxy.relay.endings import WHOLE, Fault
 from tests.chat import DONE, PING, ROLE, STOP, call, choice, chunk, say, spent, think
-from tests.core.player import LIMITS, after, runs_out, watching
+from tests.core.player import POLICY, after, runs_out, watching
 
 
 @pytest.mark.parametrize(
@@ -51,8 +50,8 @@ def test_a_stream_may_run_for_a_week():
 
 def test_a_finished_answer_gets_five_seconds_and_ends_well():
     assert after((10, say("a")), (100, STOP), (103, PING), (104, DONE)) == (105, None)
-    assert after((1, say("a") + STOP), limits=replace(LIMITS, gap=2)) == (3, None)
-    assert after((1, say("a") + STOP), limits=replace(LIMITS, gap=OFF)) == (6, None)
+    assert after((1, say("a") + STOP), policy=replace(POLICY, gap_timeout=2)) == (3, None)
+    assert after((1, say("a") + STOP), policy=replace(POLICY, gap_timeout=OFF)) == (6, None)
 
 
 def test_new_content_cancels_the_finish():
@@ -66,7 +65,7 @@ def test_every_choice_must_finish():
 
 
 def test_a_pause_is_charged_to_neither_clock():
-    watch, clocks = watching(limits=replace(LIMITS, progress=200))
+    watch, clocks = watching(policy=replace(POLICY, progress_timeout=200))
     watch.feed(say("a"), 0)
     clocks.pause(50)
     assert clocks.check(9000) is None
@@ -78,7 +77,7 @@ def test_a_pause_is_charged_to_neither_clock():
 
 
 def test_each_deadline_gets_its_own_second_look():
-    _, clocks = watching(limits=replace(LIMITS, progress=OFF))
+    _, clocks = watching(policy=replace(POLICY, progress_timeout=OFF))
     for woken in (5000, 9000):
         assert clocks.check(woken) is None
         assert clocks.next_check() == woken + 0.01
@@ -87,7 +86,7 @@ def test_each_deadline_gets_its_own_second_look():
 
 
 def test_clocks_that_are_off_never_run_out():
-    _, clocks = watching(limits=replace(LIMITS, first=OFF, progress=OFF))
+    _, clocks = watching(policy=replace(POLICY, first_timeout=OFF, progress_timeout=OFF))
     assert (clocks.next_check(), clocks.check(1e12)) == (OFF, None)
 
 

@@ -1,3 +1,4 @@
+import json
 import random
 
 import pytest
@@ -12,9 +13,10 @@ ASKED = REQUEST["messages"]
 
 
 def continued(*pieces, style="assistant", max_size=1000, **asked):
-    transcript = Transcript(style, max_size=max_size)
+    transcript = Transcript(style, lambda size: size <= max_size)
     transcript.note([Frame(b"".join(map(say, pieces)), Kind.TEXT, Stage.OPEN, Chat)])
-    return transcript.continuation(REQUEST | asked)
+    found = transcript.continuation(REQUEST | asked)
+    return found and found._replace(body=json.loads(found.body))
 
 
 def test_trailing_whitespace_is_stripped_and_not_counted():
@@ -24,8 +26,8 @@ def test_trailing_whitespace_is_stripped_and_not_counted():
 
 
 def test_long_chunks_count_by_their_length_and_a_limit_stays_positive():
-    assert continued("x" * 60, max_completion_tokens=50).request["max_completion_tokens"] == 40
-    assert continued("x" * 60, max_tokens=5).request["max_tokens"] == 1
+    assert continued("x" * 60, max_completion_tokens=50).body["max_completion_tokens"] == 40
+    assert continued("x" * 60, max_tokens=5).body["max_tokens"] == 1
 
 
 def test_after_whitespace_alone_the_request_is_the_clients():
@@ -35,13 +37,13 @@ def test_after_whitespace_alone_the_request_is_the_clients():
 @pytest.mark.parametrize("pieces", [[" two"], ["One", " two"]], ids=["plain", "echoed"])
 def test_the_clients_own_prefill_is_extended(pieces):
     own = {"role": "assistant", "content": "One", "prefix": True}
-    request = continued(*pieces, style="prefix", messages=[*ASKED, own]).request
+    request = continued(*pieces, style="prefix", messages=[*ASKED, own]).body
     assert request["messages"] == [*ASKED, own | {"content": "One two"}]
 
 
 def test_an_earlier_turn_of_the_assistant_is_no_prefill():
     turn = {"role": "assistant", "content": "One"}
-    request = continued("Two", style="partial", messages=[turn]).request
+    request = continued("Two", style="partial", messages=[turn]).body
     assert request["messages"] == [turn, {"role": "assistant", "content": "Two", "partial": True}]
 
 

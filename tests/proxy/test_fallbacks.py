@@ -6,7 +6,7 @@ from stallproxy.cli import main
 from stallproxy.mock.faults import Faults
 from stallproxy.mock.samples import PATHS
 from stallproxy.mock.server import head
-from tests.chat import PATH, REQUEST, WHOLE
+from tests.chat import DONE, PATH, REQUEST, WHOLE
 from tests.rig import HEALTHY, closed_port
 
 BUSY = [head(503, "application/json"), b"{}"]
@@ -90,13 +90,69 @@ async def test_when_all_refuse_the_last_refusal_is_relayed(rig):
     assert (answer.status, answer.body) == (429, b'{"slow":"down"}')
 
 
-async def test_any_request_moves_on_if_no_connection_was_made(rig):
+def asking(**more):
+    return "POST", "/v1/responses", REQUEST | more
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "moves_on"),
+    [
+        ("GET", "/v1/models", None, True),
+        ("POST", PATH, REQUEST | {"stream": False}, True),
+        (*asking(input='Explain {"file_id": "x"}', previous_response_id=None), True),
+        (*asking(tools=[{"parameters": {"file_id": {"type": "string"}}}]), True),
+        ("GET", "/v1/files/f1", None, False),
+        ("DELETE", "/v1/files/f1", None, False),
+        ("POST", "/v1/files", b"private", False),
+        (*asking(background=True), False),
+        (*asking(previous_response_id="resp_1"), False),
+        (*asking(prompt={"id": "pmpt_1"}), False),
+        (*asking(input=[{"type": "item_reference", "id": "rs_1"}]), False),
+        (*asking(input=[{"content": [{"type": "input_file", "file_id": "f1"}]}]), False),
+        (*asking(tools=[{"type": "file_search", "vector_store_ids": ["vs_1"]}]), False),
+        ("POST", PATHS["gemini"], {"cachedContent": "cachedContents/c1"}, False),
+    ],
+)
+async def test_only_what_needs_no_account_leaves_its_provider(rig, method, path, body, moves_on):
     other = await rig.serve([head(200, "application/json"), b"{}"])
     with closed_port() as port:
         fallbacks = listing({"url": other.url, "api_key": "stored"})
         proxy = await rig(upstream=f"http://127.0.0.1:{port}", attempts=2, fallbacks=fallbacks)
-        answer = await proxy.ask("/v1/messages/count_tokens", headers={"x-api-key": "private"})
-    assert (answer.body, other.visits[0].http.headers["x-api-key"]) == (b"{}", "stored")
+        answer = await proxy.ask(path, body, method=method, headers={"x-api-key": "private"})
+    assert (answer.status, len(other.visits)) == ((200, 1) if moves_on else (502, 0))
+    assert all("private" not in str(visit.http.raw_headers) for visit in other.visits)
+
+
+async def test_embeddings_skip_a_fallback_with_another_model(rig):
+    other = await rig.serve([head(200, "application/json"), b"{}"])
+    fallbacks = listing({"url": other.url, "model": "chatty"}, {"url": other.url})
+    with closed_port() as port:
+        proxy = await rig(upstream=f"http://127.0.0.1:{port}", attempts=2, fallbacks=fallbacks)
+        await proxy.ask("/v1/embeddings", {"model": "e", "input": "x"})
+    assert [json.loads(visit.body)["model"] for visit in other.visits] == ["e"]
+
+
+async def test_after_a_stale_key_the_client_is_told_the_fault_before_it(rig, logs):
+    other = await rig.serve([head(401, "application/json"), b'{"error":"bad key sk-1"}'])
+    limited = [head(429, "application/json", retry_after="90"), b'{"error":"Slow down"}']
+    answer = await (await rig(limited, attempts=4, fallbacks=listing({"url": other.url}))).ask()
+    assert (answer.status, answer.headers["Retry-After"]) == (429, "90")
+    assert "Slow down" in answer.error["message"] and b"sk-1" not in answer.body
+    assert any("HTTP 401" in line.get("what", "") for line in logs)
+
+
+async def test_one_models_outage_bars_no_other_and_is_logged(rig, logs):
+    def script(visit):
+        return HEALTHY if json.loads(visit.body).get("mended") else [head(), DONE]
+
+    async def attempts(**asked):
+        return (await proxy.ask(body=REQUEST | asked)).headers["X-Stallproxy-Attempts"]
+
+    proxy = await rig(script, attempts=10, backoff="off")
+    assert [await attempts(model=name) for name in "aaab"] == ["10", "10", "1", "10"]
+    await attempts(model="a", mended=True)
+    changes = [(line["event"], line["model"]) for line in logs if "barred" in line["event"]]
+    assert changes == [("barred", "a"), ("unbarred", "a")]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from stallproxy.config.settings import Settings, SettingsError
 from stallproxy.mock.server import Then, head
-from stallproxy.upstream.client import Upstream
+from stallproxy.upstream.client import Client
 from tests.chat import DONE, REQUEST, WHOLE, say
 from tests.rig import HEALTHY, SHORT, launched, listening, until
 
@@ -85,7 +85,7 @@ async def test_http_proxy_gets_the_whole_url_and_netrc_is_not_read(
     rig, aiohttp_raw_server, tmp_path, monkeypatch
 ):
     async def echo(request):
-        return web.Response(text=f"{request._message.path} {request.headers.get('Authorization')}")
+        return web.Response(text=f"{request.raw_path} {request.headers.get('Authorization')}")
 
     (tmp_path / "netrc").write_text("default login me password pw\n")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
@@ -108,14 +108,14 @@ async def test_http_proxy_gets_the_whole_url_and_netrc_is_not_read(
 )
 async def test_which_upstreams_go_through_the_proxy(url, no_proxy, proxied):
     settings = Settings(upstream=url)
-    upstream = Upstream(settings, {"HTTPS_PROXY": "127.0.0.1:1", "NO_PROXY": no_proxy})
+    upstream = Client(settings, {"HTTPS_PROXY": "127.0.0.1:1", "NO_PROXY": no_proxy})
     assert bool(upstream.proxy_for(settings.upstream)) is proxied
     await upstream.close()
 
 
 async def test_a_socks_proxy_is_refused_by_name():
     with pytest.raises(SettingsError, match="HTTPS_PROXY"):
-        Upstream(Settings(upstream="https://llm.test"), {"https_proxy": "socks5://127.0.0.1:1"})
+        Client(Settings(upstream="https://llm.test"), {"https_proxy": "socks5://127.0.0.1:1"})
 
 
 @pytest.mark.parametrize("secure", [False, True], ids=["plain", "tls"])
@@ -197,8 +197,9 @@ async def test_an_upload_is_life_while_it_moves_and_is_reset_when_it_stops(rig):
 async def test_upstream_sockets_have_keepalive(rig):
     proxy = await rig([head(), say("a"), Then.FREEZE])
     async with proxy.open():
-        (wire,) = proxy.proxy._shared.upstream.pooled.connector._acquired
-        sock = wire.transport.get_extra_info("socket")
+        (exchange,) = proxy.proxy._open
+        ((connection, _),) = exchange._connections.values()
+        sock = connection._tap.transport.get_extra_info("socket")
         assert sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
         if hasattr(socket, "TCP_KEEPIDLE"):
             names = (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT)

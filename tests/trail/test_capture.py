@@ -71,7 +71,7 @@ async def test_only_faulty_attempts_are_kept_privately_and_with_no_key(rig, tmp_
 
 async def test_the_folder_and_each_file_are_bounded(rig, tmp_path, monkeypatch):
     monkeypatch.setattr(capture, "MAX_FILES", 2)
-    monkeypatch.setattr("stallproxy.proxy.tape.MAX_SIZE", 1000)
+    monkeypatch.setattr("stallproxy.trail.capture.MAX_SIZE", 1000)
     (tmp_path / "mine.jsonl").touch()
     _, paths = await captured(rig, tmp_path, [head(), ROLE, 0.02, ROLE * 9], attempts=4)
     assert [path.name.partition("-")[2][17:] for path in paths] == [

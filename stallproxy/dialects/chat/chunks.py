@@ -5,8 +5,8 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from stallproxy.dialects.base import Frame, Kind, Seen, Stage
-from stallproxy.dialects.chat import Chat
+from stallproxy.dialects.base import Frame, Kind, Stage
+from stallproxy.dialects.chat.reader import Chat
 from stallproxy.dialects.framing import SSEFramer
 from stallproxy.dialects.payload import as_list, as_text, decode_object, dig, sse
 
@@ -33,17 +33,6 @@ def own_frame(identity: dict[str, Any], delta: dict[str, Any], kind: Kind) -> Fr
     choice = {"index": 0, "delta": delta, "finish_reason": None}
     chunk = identity | {"object": "chat.completion.chunk", "choices": [choice]}
     return Frame(sse(chunk), kind, Stage.OPEN, Chat, identity)
-
-
-def notice(words: str, seen: Seen, made_up: dict[str, Any]) -> Frame:
-    """A line of ours among the reasoning. It is no content, so it takes no seam away."""
-    first = seen.most is Kind.KEEPALIVE
-    text = f"{'' if first else PARAGRAPH}[stallproxy: {words}]"
-    delta = ({"role": "assistant"} if first else {}) | {
-        "reasoning": text,
-        "reasoning_content": text,
-    }
-    return own_frame(seen.identity or made_up, delta, Kind.STRUCTURE)
 
 
 def mirrored(frame: Frame) -> Frame:

@@ -1,11 +1,12 @@
 """Continuing a partial chat answer: the text so far goes back as an assistant prefill."""
 
+from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
 from stallproxy.dialects.base import Frame, Kind
 from stallproxy.dialects.chat.chunks import chunk_of, deltas_of
 from stallproxy.dialects.framing import SSEFramer
-from stallproxy.dialects.payload import as_count, as_list, as_text, dig
+from stallproxy.dialects.payload import as_count, as_list, as_text, dig, encode_body
 
 
 class Style(NamedTuple):
@@ -28,7 +29,7 @@ _CHARACTERS_A_TOKEN: Final = 6
 
 
 class Continuation(NamedTuple):
-    request: dict[str, Any]
+    body: bytes
     echo: str
     """What to take for an echo, if the continuation starts with it."""
     whitespace: str
@@ -38,30 +39,34 @@ class Continuation(NamedTuple):
 class Transcript:
     """The answer text that has gone to the client."""
 
-    def __init__(self, style: str, *, max_size: int) -> None:
-        self._style = STYLES[style]
-        self._pieces: list[str] = []
-        self._room = max_size
+    def __init__(self, style: str, fits: Callable[[int], bool]) -> None:
+        self._style, self._fits = STYLES[style], fits
+        self._text: bytearray | None = bytearray()
+        """None once the answer can no longer be resumed."""
+        self._pieces = self._pieces_before_blanks = 0
 
-    @property
-    def usable(self) -> bool:
-        return self._room >= 0
-
-    def note(self, frames: list[Frame]) -> None:
+    def note(self, frames: list[Frame]) -> bool:
+        """Whether the answer can still be resumed with these frames gone out."""
         for frame in frames:
-            if frame.kind is Kind.SEALED_REASONING:  # a continuation would bring a second seal
-                self._room = -1
-            if frame.kind is Kind.TEXT and self.usable:
+            if frame.kind is Kind.TEXT and self._text is not None:
                 for raw in SSEFramer().feed(frame.raw):  # held frames come joined
-                    self._add([as_text(each.get("content")) for each in deltas_of(chunk_of(raw))])
+                    for delta in deltas_of(chunk_of(raw)):
+                        self._add(self._text, as_text(delta.get("content")) or "")
+            # A continuation of sealed reasoning would bring a second seal.
+            if frame.kind is Kind.SEALED_REASONING or not self._fits(len(self._text or b"")):
+                self._text = None
+                self._fits(0)
+        return self._text is not None
 
     def continuation(self, request: dict[str, Any]) -> Continuation | None:
         """None if this request cannot be continued."""
         messages = as_list(request.get("messages"))
-        if not messages or not self._pieces or _is_constrained(request):
+        if not messages or not self._text or _is_constrained(request):
             return None
         message: dict[str, Any] = {"role": "assistant"}
-        text = "".join(self._pieces)
+        text = self._text.decode(errors="surrogatepass")
+        # This is an estimate: most servers send a token a chunk, and none sends less.
+        spent = max(self._pieces_before_blanks, len(text.rstrip()) // _CHARACTERS_A_TOKEN)
         if self._ends_in_prefill(request, messages[-1]):
             *messages, message = messages
             if not isinstance(begun := message.get("content"), str):
@@ -72,32 +77,23 @@ class Transcript:
         if prefill:
             message = message | {"content": prefill} | self._style.on_message
             request = request | {"messages": [*messages, message]} | self._style.on_request
-        spent = self._tokens()
         limits = {
             key: max(n - spent, 1) for key in _TOKEN_LIMITS if (n := as_count(request.get(key)))
         }
         # Where echoes are not known, "1" after "1" or "#" after "#" is more likely new text.
         echo = prefill if self._style.echoes or any(map(str.isalpha, prefill)) else ""
-        return Continuation(request | limits, echo, text[len(prefill) :])
+        return Continuation(encode_body(request | limits), echo, text[len(prefill) :])
 
-    def _add(self, pieces: list[str | None]) -> None:
-        for piece in filter(None, pieces):
-            self._pieces.append(piece)
-            self._room -= len(piece)
-        if not self.usable:
-            self._pieces.clear()
+    def _add(self, text: bytearray, piece: str) -> None:
+        text += piece.encode(errors="surrogatepass")
+        self._pieces += bool(piece)
+        if piece.strip():
+            self._pieces_before_blanks = self._pieces
 
     def _ends_in_prefill(self, request: dict[str, Any], last: object) -> bool:
         flags = [dig(last, key) is value for key, value in self._style.on_message.items()]
         flags += [request.get(key) is value for key, value in self._style.on_request.items()]
         return dig(last, "role") == "assistant" and all(flags)
-
-    def _tokens(self) -> int:
-        """An estimate: most servers send a token a chunk, and none sends less."""
-        count = len(self._pieces)
-        while count and self._pieces[count - 1].isspace():
-            count -= 1
-        return max(count, sum(map(len, self._pieces[:count])) // _CHARACTERS_A_TOKEN)
 
 
 def _is_constrained(request: dict[str, Any]) -> bool:

@@ -1,20 +1,86 @@
-"""Rewriting a later attempt's chat chunks so that they continue what the client has seen."""
+"""Joining a later attempt on to what the client has seen. Only chat's chunks allow it."""
 
 from codecs import BOM_UTF8
+from collections.abc import Callable
+from enum import Enum, auto
+from time import time
 from typing import Any, Final
 
 from msgspec.structs import replace
 
-from stallproxy.dialects.base import Frame, Kind, Stage
+from stallproxy.dialects.base import Frame, Kind, Seen, Stage
 from stallproxy.dialects.chat.chunks import PARAGRAPH, chunk_of, deltas_of, own_frame, with_chunk
-from stallproxy.dialects.chat.resume import Overlap
-from stallproxy.dialects.payload import as_list, as_text, dig
+from stallproxy.dialects.chat.resume import Continuation, Overlap, Transcript
+from stallproxy.dialects.payload import as_list, as_text, decode_object, dig
+from stallproxy.dialects.request import Request
 
 _REASONING_KEYS: Final = ("reasoning", "reasoning_content", "reasoning_text")
 
 
+class Seam(Enum):
+    """How another attempt could join what the client has seen."""
+
+    UNSEEN = auto()
+    SPLICE = auto()
+    """The same request goes again, and its reasoning begins anew."""
+    RESUME = auto()
+    """A request goes that carries the text so far."""
+
+
+class Splicer:
+    """Follows what one client has seen, to join further attempts on to it."""
+
+    def __init__(self, request: Request, resume: str, fits: Callable[[int], bool]) -> None:
+        """`resume` is the setting, and `fits` says whether a transcript of that size has room."""
+        self._request = request
+        self._transcript = None if resume == "off" else Transcript(resume, fits)
+        self._has_noticed = False
+
+    def seam_after(self, frames: list[Frame], seen: Seen) -> Seam | None:
+        """Take note of frames that have gone out. None if nothing can be joined on any more."""
+        if seen.most is Kind.KEEPALIVE:
+            return Seam.UNSEEN
+        if not self._splices(seen) or seen.stage is not Stage.OPEN:
+            return None
+        can_resume = self._transcript is not None and self._transcript.note(frames)
+        if seen.most is Kind.TEXT and can_resume:
+            return Seam.RESUME
+        return Seam.SPLICE if seen.most <= Kind.REASONING else None
+
+    def continuation(self, body: bytes | bytearray) -> Continuation | None:
+        """The request that resumes the answer, or None if this one cannot be resumed."""
+        request = decode_object(body) or {}
+        return self._transcript.continuation(request) if self._transcript else None
+
+    def splice(self, seen: Seen, resumed: Continuation | None) -> "Splice | None":
+        """What rewrites the next attempt's frames, if they need it."""
+        if seen.most is Kind.KEEPALIVE:
+            return None
+        overlap = Overlap(resumed.echo, resumed.whitespace) if resumed else None
+        after_reasoning = seen.most >= Kind.REASONING or self._has_noticed
+        return Splice(seen.identity, after_reasoning=after_reasoning, overlap=overlap)
+
+    def notice(self, words: str, seen: Seen, request_id: str) -> Frame | None:
+        """A line of ours among the reasoning. It is no content, so it takes no seam away."""
+        if not self._splices(seen):
+            return None
+        self._has_noticed, first = True, seen.most is Kind.KEEPALIVE
+        text = f"{'' if first else PARAGRAPH}[stallproxy: {words}]"
+        delta = {"role": "assistant"} if first else {}
+        delta |= {"reasoning": text, "reasoning_content": text}
+        made_up = {"id": f"chatcmpl-{request_id}", "created": int(time())}
+        identity = seen.identity or made_up | {"model": self._request.model or ""}
+        return own_frame(identity, delta, Kind.STRUCTURE)
+
+    def _splices(self, seen: Seen) -> bool:
+        return seen.dialect.splices and self._request.choices == 1
+
+
 class Splice:
-    """The first id, no second role, and a paragraph break before reasoning that begins again."""
+    """Rewrites one attempt's chunks so that they continue what the client has seen.
+
+    They get the first id, no second role, and a paragraph break before reasoning that begins again.
+    """
 
     def __init__(
         self, identity: dict[str, Any] | None, *, after_reasoning: bool, overlap: Overlap | None

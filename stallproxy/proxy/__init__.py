@@ -1,1 +1,0 @@
-"""The sockets: aiohttp's server and client, and one exchange between them."""

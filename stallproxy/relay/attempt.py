@@ -1,0 +1,284 @@
+"""One upstream request, from connecting to its ending."""
+
+from dataclasses import replace
+from enum import Enum, auto
+from typing import Final
+
+from stallproxy.config.policy import Policy
+from stallproxy.dialects import Continuation, Splice, mirrored
+from stallproxy.dialects.base import Dialect, Frame
+from stallproxy.dialects.inflate import SLICE, CorruptError, Inflater
+from stallproxy.dialects.request import Request
+from stallproxy.dialects.shape import Head, NotAStream, Shape, error_body, shape_of
+from stallproxy.relay import clocks as allow
+from stallproxy.relay.budget import Claims
+from stallproxy.relay.clocks import Clocks
+from stallproxy.relay.endings import WHOLE, Ending, not_a_stream, truncated, unreachable
+from stallproxy.relay.hold import Hold
+from stallproxy.relay.io import Route
+from stallproxy.relay.refusals import http_error
+from stallproxy.relay.watch import Watch
+
+_FRAME_OVERHEAD: Final = 128
+"""The memory that a frame takes beyond its bytes."""
+
+
+class Phase(Enum):
+    CONNECTING = auto()
+    WAITING = auto()
+    """The request is being sent, or has been, and no status has come."""
+    SNIFFING = auto()
+    """The first bytes of the body will tell whether it is a stream."""
+    READING_ERROR = auto()
+    """The status is an error, and the body may say more."""
+    STREAMING = auto()
+    PASSTHROUGH = auto()
+    """The body is no stream, so it is not cut into frames."""
+    ENDED = auto()
+
+
+_STREAMING: Final = Phase.STREAMING  # a lookup on the class would cost as much as a call
+
+
+class Attempt:
+    """One upstream request. It turns the reply into frames or raw bytes, and finds its ending."""
+
+    def __init__(
+        self,
+        route: Route,
+        policy: Policy,
+        dialect: type[Dialect],
+        request: Request,
+        claims: Claims,
+        now: float,
+    ) -> None:
+        self.route, self.policy = route, policy
+        self.phase = Phase.CONNECTING
+        self.continuation: Continuation | None = None
+        """What it asks for in place of the client's request, if it resumes an answer."""
+        self.continues = False
+        """The client has content from an earlier attempt, so this one may have nothing to add."""
+        self.leads = False
+        """Until it does, it is a backup and keeps all its frames."""
+        self.hold: Hold | None = None
+        self.head: Head | None = None
+        self.watch: Watch | None = None
+        """Set once the reply has turned out to be a stream."""
+        self.raw = b""
+        """Body bytes that are waiting to be relayed as they came."""
+        self.size = 0
+        self.body_is_whole = False
+        self.has_backlog = False
+        """Compressed bytes are waiting to be inflated, so the socket should not be read."""
+        self.overflows = False
+        """It is a backup, and its frames no longer fit in memory."""
+        self.began, self.ended = now, now
+        self.ending: Ending | None = None
+        self.spared: Ending | None = None
+        """Under `observe`, the first fault for which it would have been cut."""
+        self.had_content = False
+        """Whether it had content when it ended or was spared."""
+        self.silence = 0.0
+        """Seconds of silence when it ended or was spared."""
+        first = allow.for_stream(policy) if request.wants_stream else allow.for_headers(policy)
+        self.clocks = Clocks(first, now)
+        self._dialect, self._request, self._claim = dialect, request, claims.new()
+        self._start = b""
+        """The body so far, until it is clear what it is."""
+        self._frames: list[Frame] = []
+        self._splice: Splice | None = None
+        self._inflater: Inflater | None = None
+        self._refusal: Ending | None = None
+        self._body_is_over = False
+        self._broken: str | None = None
+
+    @property
+    def has_content(self) -> bool:
+        return self.watch is not None and self.watch.has_content
+
+    @property
+    def verdict(self) -> Ending | None:
+        """The ending, or what is clear of it before the rest of the body has been read."""
+        if self._refusal or self.ending:
+            return self._refusal or self.ending
+        if self.watch and self.watch.reader.error:
+            return self.watch.verdict()
+        return WHOLE if self.phase is Phase.PASSTHROUGH else None
+
+    def next_timer(self, now: float) -> float:
+        if self.has_backlog:
+            return now
+        return min(self.clocks.next_check(), self.clocks.next_remark(now))
+
+    def on_head(self, head: Head, now: float) -> None:
+        self.head, self.phase = head, Phase.SNIFFING
+        if head.status >= 300:
+            self.phase = Phase.READING_ERROR
+            self.clocks.progressed(now)
+            self.clocks.allowances = allow.for_error_body(self.policy)
+        elif not (head.watchable and self._request.wants_stream):
+            self.clocks.allowances = allow.for_body(self.policy)
+        self._sniff(now)
+
+    def on_bytes(self, data: bytes, now: float) -> None:
+        """`data` is empty for a sign of life that brought no body, such as upload progress."""
+        self.clocks.heard(now)
+        if not data:
+            return
+        self.size += len(data)
+        if self.phase is not _STREAMING or self.policy.observe:
+            self.raw += data
+        if self.phase is _STREAMING:
+            self._read(data, now)
+        elif self.phase is not Phase.PASSTHROUGH:
+            self._start += data
+            self._sniff(now)
+
+    def on_eof(self, broken: str | None, now: float) -> None:
+        """`broken` says how the body ended, if not as HTTP says it should."""
+        self._body_is_over, self._broken, self.body_is_whole = True, broken, not broken
+        self._sniff(now)
+        self._end_if_over(now)
+
+    def on_timer(self, now: float) -> None:
+        if self.has_backlog:
+            self._inflate(now)
+            self._end_if_over(now)
+        elif ending := self.clocks.check(now):
+            if self.phase is Phase.READING_ERROR:
+                self._sniff(now, in_time=False)
+            elif self.phase is Phase.CONNECTING:
+                self._cut(unreachable("no connection in time", status=504), now)
+            else:
+                self._cut(ending, now)
+
+    def lead(self, hold: Hold | None, splice: Splice | None) -> None:
+        self.leads, self.hold, self._splice = True, hold, splice
+        self._claim.resize(0)  # its frames are about to go to the hold or to the client
+
+    def releasable(self) -> list[Frame]:
+        """The leader's frames that may go out now."""
+        frames, self._frames = self._frames, []
+        if self._splice:
+            frames = self._splice.rewrite(frames)
+        if self.policy.mirror_reasoning:
+            frames = [mirrored(frame) for frame in frames]
+        return self.hold.admit(frames) if self.hold else frames
+
+    def end(self, ending: Ending, now: float) -> None:
+        """Stop here. An answer that is already finished keeps its own verdict."""
+        if self.ending is None:
+            if self.phase is Phase.CONNECTING:
+                ending = replace(ending, sent=False)
+            self.ending = self.watch.cut(ending) if self.watch else ending
+            self.phase, self.ended, self.has_backlog = Phase.ENDED, now, False
+            self._note_state(now)
+
+    def overrule(self, ending: Ending, now: float) -> None:
+        """End for a reason that matters more than however the body ended."""
+        self.end(ending, now)
+        self.ending = ending
+
+    def release_buffers(self) -> None:
+        self.raw, self._frames, self._inflater = b"", [], None
+        self._claim.resize(0)
+        if self.watch:
+            self.watch.half_frame.clear()
+        if self.hold:
+            self.hold.discard()
+
+    def _sniff(self, now: float, *, in_time: bool = True) -> None:
+        """Leave SNIFFING or READING_ERROR as soon as the body so far allows it."""
+        head, complete = self.head, self._body_is_over or not in_time
+        if head and self.phase is Phase.READING_ERROR:
+            if (body := error_body(head, self._start, complete)) is not None:
+                self._refusal = http_error(head, body, from_fallback=self.route.is_fallback)
+                self._pass_through()
+        elif head and self.phase is Phase.SNIFFING:
+            shape = shape_of(head, self._start, self._dialect, self._request, complete)
+            if shape is Shape.OTHER:
+                self._pass_through()
+            elif isinstance(shape, NotAStream):
+                self._cut(not_a_stream(*shape), now)
+                if not self.ending:  # it was spared
+                    self._pass_through()
+            elif shape is not Shape.UNCLEAR:
+                self._stream(shape, head.encoding, now)
+
+    def _pass_through(self) -> None:
+        self.phase, self._start = Phase.PASSTHROUGH, b""
+        self.clocks.allowances = allow.for_body(self.policy)
+
+    def _stream(self, dialect: type[Dialect], encoding: str, now: float) -> None:
+        self.phase, start, self._start = Phase.STREAMING, self._start, b""
+        self.raw = self.raw if self.policy.observe else b""
+        self.watch = Watch(dialect, self._request, self.policy, self.clocks)
+        self.watch.continues = self.continues
+        self._inflater = Inflater(encoding) if encoding else None
+        if start:
+            self._read(start, now)
+
+    def _read(self, data: bytes, now: float) -> None:
+        if self._inflater:
+            self._inflater.feed(data)
+            self._inflate(now)
+        else:
+            self._frame(data, now)
+
+    def _inflate(self, now: float) -> None:
+        """Take one slice. One read may inflate a thousandfold, and other streams must run."""
+        assert self._inflater is not None
+        try:
+            plain = self._inflater.read()
+        except CorruptError as error:
+            self.has_backlog = False
+            return self._close_watch(str(error), now)
+        self.has_backlog = len(plain) == SLICE or self._inflater.has_input
+        self.clocks.heard(now)
+        return self._frame(plain, now) if plain else None
+
+    def _frame(self, data: bytes, now: float) -> None:
+        watch = self.watch
+        assert watch is not None
+        frames = watch.feed(data, now)
+        self._frames += frames
+        if not self.leads:
+            size = self._claim.size + len(data) + _FRAME_OVERHEAD * len(frames)
+            self.overflows = size > self.policy.max_hold_size or not self._claim.resize(size)
+        elif watch.half_frame or self._claim.size:
+            self._claim.force(len(watch.half_frame))
+        if watch.ending:
+            self._cut(watch.ending, now)
+
+    def _end_if_over(self, now: float) -> None:
+        if not self._body_is_over or self.has_backlog:
+            return
+        if self.watch and self.phase is Phase.STREAMING:
+            # It takes both signs, since some servers never write their encoding's trailer.
+            cut = self._inflater and self._inflater.in_mid_member and self.watch.half_frame
+            how = "its compressed body was cut short" if cut else None
+            self._close_watch(self._broken or how, now)
+        self.end(truncated(self._broken) if self._broken else WHOLE, now)
+
+    def _close_watch(self, broken: str | None, now: float) -> None:
+        assert self.watch is not None
+        self._frames += self.watch.close(now, broken=broken)
+        assert self.watch.ending is not None
+        self._cut(self.watch.ending, now)
+
+    def _cut(self, ending: Ending, now: float) -> None:
+        """Act on what the clocks or the watch found. Under `observe`, only take note of it."""
+        if not self.policy.observe:
+            return self.end(ending, now)
+        self.clocks.stop()
+        if ending.fault and not self.spared:
+            self._note_state(now)
+            self.spared = ending
+        if self.watch and self.watch.ending:
+            self.has_backlog = False
+            self._pass_through()
+        return None
+
+    def _note_state(self, now: float) -> None:
+        if not self.spared:
+            self.had_content, self.silence = self.has_content, self.clocks.silence(now)

@@ -1,0 +1,331 @@
+"""The state machine of one client request.
+
+Each `on_` method takes one event to the attempt that it concerns, and then calls `_advance`, which
+does whatever has become possible: settle a race, send frames, retry, or end the reply.
+"""
+
+from random import Random
+
+import msgspec
+
+from stallproxy.config.policy import Policy
+from stallproxy.config.units import OFF, millis
+from stallproxy.dialects import Seam, Splicer
+from stallproxy.dialects.base import REASONING, Dialect, Failure, Frame
+from stallproxy.dialects.request import Request
+from stallproxy.dialects.shape import Head
+from stallproxy.relay import race
+from stallproxy.relay.attempt import Attempt, Phase
+from stallproxy.relay.budget import Claims
+from stallproxy.relay.decide import Past, Plan, Situation, plan_hedge, plan_retry
+from stallproxy.relay.endings import ABANDONED, SHUTDOWN, Ending, explain, not_a_stream
+from stallproxy.relay.hold import Hold
+from stallproxy.relay.io import IO, Route
+from stallproxy.relay.refusals import retry_advice
+from stallproxy.relay.reply import Reply
+
+
+class Relay:
+    """Owns one request: its attempts, its reply, and every decision between them."""
+
+    def __init__(
+        self,
+        io: IO,
+        *,
+        request_id: str,
+        dialect: type[Dialect],
+        request: Request,
+        policy: Policy,
+        routes: list[Route],
+        claims: Claims,
+        random: Random,
+        now: float,
+    ) -> None:
+        self.reply = Reply(io, policy, dialect, claims.new(), now)
+        self.attempts: list[Attempt] = []
+        self.backup: Attempt | None = None
+        self.retry_at = OFF
+        self.failure: Ending | None = None
+        """The fault that the client was told of."""
+        self._io, self._request_id, self._began = io, request_id, now
+        self._dialect, self._request, self._policy = dialect, request, policy
+        self._routes, self._claims, self._random = routes, claims, random
+        self._may_retry = policy.attempts > 1 and request.repeatable and request.wants_stream
+        self._seam = Seam.UNSEEN if self._may_retry else None
+        self._splicer = Splicer(request, policy.resume, claims.room(policy.max_hold_size))
+        self._open: list[Attempt] = []
+        """The attempts that have a connection: the leader, and perhaps a backup."""
+        self._plan = Plan(routes[0])
+        self._hedge_at = OFF
+        self._is_committed = False
+        """The leader's reply goes to the client, whatever it turns out to be."""
+        self.leader: Attempt
+
+    # Events
+
+    def on_start(self, now: float) -> None:
+        if self._request.wants_stream and self._dialect.is_known:
+            self.reply.await_stream()
+        self._retry(now)
+        self._advance(now)
+
+    def on_connected(self, attempt: Attempt, connected: bool, now: float) -> None:
+        """`connected` is false if a pooled connection was stale, and a new one is being made."""
+        attempt.phase = Phase.WAITING if connected else Phase.CONNECTING
+
+    def on_unreachable(self, attempt: Attempt, ending: Ending, now: float) -> None:
+        attempt.end(ending, now)
+        self._advance(now)
+
+    def on_head(self, attempt: Attempt, head: Head, now: float) -> None:
+        attempt.on_head(head, now)
+        self._advance(now)
+
+    def on_bytes(self, attempt: Attempt, data: bytes, now: float) -> None:
+        allowances = attempt.clocks.allowances
+        attempt.on_bytes(data, now)
+        # Most reads only add frames to a stream. Every change of phase brings new allowances.
+        same_phase = attempt.clocks.allowances is allowances and not attempt.ending
+        if not same_phase or self.backup or attempt.raw or attempt.has_backlog:
+            self._advance(now)
+        elif frames := attempt.releasable():
+            self._send(frames, now)
+
+    def on_eof(self, attempt: Attempt, broken: str | None, now: float) -> None:
+        attempt.on_eof(broken, now)
+        self._advance(now)
+
+    def on_timer(self, now: float) -> None:
+        for attempt in () if self.reply.paused else self._open:
+            if attempt.clocks.remark(now):
+                silence, limit = attempt.clocks.silence(now), attempt.clocks.allowances.silence
+                self._io.log("silence", silence_ms=millis(silence), limit_ms=millis(limit.seconds))
+            attempt.on_timer(now)
+        if now >= self.retry_at:
+            self._retry(now)
+        elif now >= self._hedge_at:
+            self._hedge(now)
+        self._advance(now)
+        if not self.reply.ended and now >= self.reply.next_heartbeat:
+            self.reply.beat(now)
+            self._schedule(now)
+
+    def on_client_paused(self, paused: bool, now: float) -> None:
+        """The sockets and the clocks stop together, so a slow client is never taken for a stall."""
+        self.reply.pause(paused, now)
+        self._schedule(now)
+
+    def on_shutdown(self, now: float) -> None:
+        self._drop_backup(now)
+        if self._open:
+            self.leader.end(SHUTDOWN, now)
+            self._advance(now)
+        if not self.reply.ended:
+            self._fail(SHUTDOWN, now)
+
+    def close(self, now: float) -> None:
+        """Let go of everything. The reply is over, or the client has left."""
+        self._drop_backup(now)
+        if self._open:
+            self.leader.end(ABANDONED, now)
+            self._close(self.leader, now)
+
+    # What follows from an event
+
+    def _advance(self, now: float) -> None:
+        if self.backup and (result := race.judge(self.leader, self.backup)):
+            self._settle_race(self.backup, result, now)
+        if self._open:
+            self._deliver(now)
+            if not self._is_committed and (verdict := self.leader.verdict):
+                self._decide(verdict, now)
+        if self._is_committed and not self.reply.ended:
+            self._deliver(now)
+            if self.leader.ending:
+                self._end_reply(now)
+        self._schedule(now)
+
+    def _deliver(self, now: float) -> None:
+        """Send whatever the leader has that may go out."""
+        leader, reply, head = self.leader, self.reply, self.leader.head
+        if head is None:
+            return
+        if self._policy.observe or (self._is_committed and not leader.watch):
+            if not reply.head:
+                reply.start(head, now)
+                self._io.release_body()
+            data, leader.raw = leader.raw, b""
+            reply.write(data, now)
+            for frame in leader.releasable():  # these were only observed
+                reply.seen.note(frame)
+        elif leader.watch:
+            reply.expect_stream(head, type(leader.watch.reader))
+            if self._is_committed or not self._may_retry:
+                reply.start_stream(now)
+                self._io.release_body()
+            if frames := leader.releasable():
+                self._send(frames, now)
+        elif head.watchable and not head.media_type and self._request.wants_stream:
+            reply.expect_stream(head, self._dialect)  # heartbeats begin while it is sniffed
+
+    def _send(self, frames: list[Frame], now: float) -> None:
+        self.reply.send(frames, now)
+        if self._seam:
+            self._seam = self._splicer.seam_after(frames, self.reply.seen)
+            if not self._seam:
+                self._io.release_body()
+
+    def _decide(self, verdict: Ending, now: float) -> None:
+        """Retry, send an error of our own, or relay the leader's reply as it is."""
+        leader, seam, continuation = self.leader, self._seam, None
+        if seam is Seam.RESUME and verdict.transient:
+            continuation = self._splicer.continuation(self._io.request_body())
+            seam = seam if continuation else None
+        if plan := plan_retry(verdict, self._situation(seam, now)):
+            self._discard(leader, now)
+            self._prepare_retry(plan._replace(continuation=continuation), verdict, now)
+        elif self._policy.observe and leader.head:
+            self._is_committed = True
+        elif not verdict.relayable:
+            self._fail(verdict, now)
+        elif leader.head and self.reply.head and not leader.watch:
+            # The client has had a 200 for a stream, and this reply is none.
+            other = not_a_stream(leader.head.media_type or "something else")
+            self._fail(verdict if verdict.http_error else other, now)
+        else:
+            self._is_committed = True
+            if leader.hold and (frames := leader.hold.release()):
+                self._send(frames, now)
+
+    def _end_reply(self, now: float) -> None:
+        leader = self.leader
+        self._close(leader, now)
+        if leader.watch and not self._policy.observe:
+            self.reply.end(leader.watch.sentinel, now)
+        elif leader.body_is_whole:
+            self.reply.end(b"", now)
+        else:
+            self.reply.abort(reset=False)  # so that half a body never looks whole
+
+    def _fail(self, ending: Ending, now: float) -> None:
+        self._discard(self.leader, now, ending)
+        for earlier in reversed(self.attempts) if ending.declined else ():
+            # A fallback's stale key is not the client's problem: tell it the fault before that.
+            if earlier.ending and earlier.ending.fault and not earlier.ending.declined:
+                self.leader, ending = earlier, earlier.ending
+                break
+        self.failure, attempt = ending, self.leader
+        message = explain(
+            ending,
+            silence=attempt.silence,
+            elapsed=now - self._began,
+            chunks=attempt.watch.chunks if attempt.watch else 0,
+            attempts=len(self.attempts),
+            upstream_request_id=attempt.head.request_id if attempt.head else None,
+        )
+        failure = Failure(str(ending.fault), ending.status, message, self._request_id)
+        self.reply.fail(failure, now, retry_advice(ending, len(self.attempts)))
+
+    def _schedule(self, now: float) -> None:
+        """Pause or resume each socket with its clocks, and set the timer for what is due next."""
+        if self.reply.ended:
+            return
+        due = min(self.retry_at, self._hedge_at, self.reply.next_heartbeat)
+        for attempt in self._open:
+            self._io.pause(attempt, self.reply.paused or attempt.has_backlog)
+            if self.reply.paused:
+                attempt.clocks.pause(now)
+            else:
+                attempt.clocks.resume(now)
+                due = min(due, attempt.next_timer(now))
+        self._io.wake_by(due)
+
+    # Beginning and ending attempts
+
+    def _situation(self, seam: Seam | None, now: float) -> Situation:
+        history = [
+            Past(each.route, each.verdict, each.has_content, each.ended if each.ending else now)
+            for each in self.attempts
+        ]
+        return Situation(
+            history=history,
+            seam=seam,
+            started=self.reply.head is not None,
+            routes=self._routes,
+            policy=self._policy,
+            now=now,
+            chance=self._random.random(),
+        )
+
+    def _prepare_retry(self, plan: Plan, verdict: Ending, now: float) -> None:
+        self._plan, self.retry_at, self._hedge_at = plan, now + plan.wait, OFF
+        number = len(self.attempts) + 1
+        if self._policy.notices and self._seam:
+            words = f"{verdict.fault}, attempt {number} of {self._policy.attempts}"
+            if notice := self._splicer.notice(words, self.reply.seen, self._request_id):
+                self._send([notice], now)
+        self._announce("retry", plan, now)
+
+    def _retry(self, now: float) -> None:
+        """Begin the planned attempt, which may be the first."""
+        self.retry_at = OFF
+        self._hedge_at = now + self._policy.hedge_after if self._seam else OFF
+        self._lead(self._begin(self._plan, now))
+
+    def _hedge(self, now: float) -> None:
+        self._hedge_at, leader = OFF, self.leader
+        if leader.has_content or leader.verdict:
+            return
+        if plan := plan_hedge(self._situation(self._seam, now)):
+            self._announce("hedge", plan, now)
+            self.backup = self._begin(plan._replace(continuation=leader.continuation), now)
+
+    def _announce(self, event: str, plan: Plan, now: float) -> None:
+        plan.route.note_retry(now)
+        number, wait_ms = len(self.attempts) + 1, millis(plan.wait)
+        self._io.log(event, attempt=number, upstream=plan.route.name, wait_ms=wait_ms)
+
+    def _begin(self, plan: Plan, now: float) -> Attempt:
+        first_timeout = self._policy.first_timeout * plan.stretch
+        policy = msgspec.structs.replace(self._policy, first_timeout=first_timeout)
+        attempt = Attempt(plan.route, policy, self._dialect, self._request, self._claims, now)
+        attempt.continuation = plan.continuation
+        attempt.continues = self.reply.seen.most >= REASONING
+        self.attempts.append(attempt)
+        self._open.append(attempt)
+        plan.route.begin(attempt)
+        self._io.open(attempt)
+        return attempt
+
+    def _lead(self, attempt: Attempt) -> None:
+        """From now on this attempt's frames go to the client, joined on to what it has seen."""
+        self.leader, policy = attempt, self._policy
+        room = self._claims.room(policy.max_hold_size)
+        hold = Hold(policy.hold if self._may_retry else None, fits=room)
+        splice = self._splicer.splice(self.reply.seen, attempt.continuation)
+        attempt.lead(None if policy.observe else hold, splice)
+
+    def _settle_race(self, backup: Attempt, result: race.Result, now: float) -> None:
+        if result is race.Result.WON and self._seam:
+            self._discard(self.leader, now)
+            self.backup = None
+            self._lead(backup)
+        else:
+            self._drop_backup(now)
+
+    def _drop_backup(self, now: float) -> None:
+        if self.backup:
+            self._discard(self.backup, now)
+            self.backup = None
+
+    def _discard(self, attempt: Attempt, now: float, ending: Ending | None = None) -> None:
+        """End an attempt whose reply is not wanted, with whatever stands against it."""
+        if attempt in self._open:
+            attempt.overrule(ending or attempt.verdict or ABANDONED, now)
+            self._close(attempt, now)
+
+    def _close(self, attempt: Attempt, now: float) -> None:
+        self._open.remove(attempt)
+        self._io.close(attempt)
+        attempt.route.end(attempt, now)
+        attempt.release_buffers()

@@ -1,0 +1,131 @@
+"""Admitting a client's request: the guards, its body, its policy and its routes."""
+
+import asyncio
+import re
+import secrets
+from collections.abc import Callable, Mapping
+from time import monotonic
+from typing import Any, Final, get_args
+
+from aiohttp import web
+from multidict import MultiMapping
+
+from stallproxy.config.policy import Policy, policy_of
+from stallproxy.config.settings import HoldMode, Settings
+from stallproxy.config.units import parse_duration
+from stallproxy.dialects import read_request
+from stallproxy.dialects.request import names_stored_state
+from stallproxy.relay.budget import Budget, Claim
+from stallproxy.server.body import inflated, read_body
+from stallproxy.server.guards import RejectedError, check_host, check_token, from_foreign_page
+from stallproxy.upstream.client import Client
+from stallproxy.upstream.forwarding import VIA_PREFIX, climbs, encoding_of
+from stallproxy.upstream.routing import Route, Router
+from stallproxy.upstream.targets import Incoming, Target, targets_of
+
+
+def _parse_hold(text: str) -> str:
+    if text.lower() not in get_args(HoldMode):
+        raise ValueError(f"write one of {', '.join(get_args(HoldMode))}")
+    return text.lower()
+
+
+def _parse_attempts(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,5}", text):
+        raise ValueError("write a whole number, 1 or more")
+    return int(text)
+
+
+OVERRIDES: Final[dict[str, Callable[[str], Any]]] = {
+    "first_timeout": parse_duration,
+    "gap_timeout": parse_duration,
+    "progress_timeout": parse_duration,
+    "hold": _parse_hold,
+    "attempts": _parse_attempts,
+}
+
+
+class Shared:
+    """What all the requests of one proxy have in common. Create it on the running loop."""
+
+    def __init__(self, settings: Settings, environ: Mapping[str, str]) -> None:
+        self.settings = settings
+        self.via = VIA_PREFIX + secrets.token_hex(6)
+        self.targets = targets_of(settings)
+        self.router = Router()
+        self.client = Client(settings, environ)
+        self.budget = Budget(settings.max_buffered)
+        self.inflating = asyncio.Lock()
+        self.draining = False
+
+
+async def admit(
+    http: web.BaseRequest, shared: Shared, claim: Claim
+) -> tuple[Incoming, Policy, list[Route]]:
+    """Raises RejectedError if the proxy has to answer the request itself."""
+    _check(http, shared.settings, shared.via)
+    settings = _overridden(shared.settings, http.headers)
+    targets = _allowed(shared.targets, http.headers, settings)
+    body = await read_body(http, settings, claim)
+    encoding = encoding_of(http.headers)
+    plain = await inflated(body, encoding, settings.max_request_size, shared.inflating)
+    dialect, request = read_request(
+        method=http.method,
+        path=http.path,
+        query=http.rel_url.raw_query_string,
+        accept=",".join(http.headers.getall("Accept", ())),
+        data=plain,
+    )
+    lists_models = http.method == "GET" and http.path.rstrip("/").endswith("/models")
+    portable = lists_models or (
+        len(targets) > 1 and request.repeatable and not names_stored_state(plain)
+    )
+    incoming = Incoming(
+        method=http.method,
+        url=http.rel_url,
+        headers=http.headers,
+        body=body,
+        dialect=dialect,
+        request=request,
+    )
+    routes = shared.router.routes(targets, request, monotonic(), portable=portable)
+    return incoming, policy_of(settings), routes
+
+
+def _allowed(targets: list[Target], headers: MultiMapping[str], settings: Settings) -> list[Target]:
+    if from_foreign_page(headers, settings):
+        if targets[0].stores_a_key:
+            message = "a web page may not spend the key in upstream: add its host to allowed_hosts"
+            raise RejectedError(403, "forbidden", message)
+        targets = [target for target in targets if not target.stores_a_key]
+    return targets[:1] if settings.observe else targets
+
+
+def _check(http: web.BaseRequest, settings: Settings, via: str) -> None:
+    path = http.rel_url.raw_path
+    if http.method == "CONNECT" or not path.startswith("/"):
+        message = "this is a reverse proxy: give its address as the base URL, not as HTTPS_PROXY"
+        raise RejectedError(400, "bad_request", message)
+    if climbs(path):
+        raise RejectedError(400, "bad_request", "a path may not contain a .. segment")
+    if any(via in entry for entry in http.headers.getall("Via", ())):
+        message = "upstream leads back to this proxy: set it to the provider's base URL"
+        raise RejectedError(508, "loop", message)
+    check_host(http.headers, settings)
+    check_token(http.headers, settings, or_basic=False)
+    if "websocket" in http.headers.get("Upgrade", "").lower():
+        raise RejectedError(426, "websocket", "WebSockets are not relayed: stream over HTTP")
+
+
+def _overridden(settings: Settings, headers: MultiMapping[str]) -> Settings:
+    changes = {}
+    for name, parse in OVERRIDES.items():
+        header = f"X-Stallproxy-{name.replace('_', '-').title()}"
+        if value := headers.get(header, "").strip():
+            try:
+                changes[name] = parse(value)
+            except ValueError as error:
+                raise RejectedError(400, "bad_request", f"{header}: {error}") from None
+    if "attempts" in changes:  # a client may spend less of the operator's money, not more
+        changes["attempts"] = min(changes["attempts"], settings.attempts)
+    return settings.model_copy(update=changes) if changes else settings

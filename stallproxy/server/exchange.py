@@ -1,0 +1,203 @@
+"""One client request: it is admitted, and then its sockets and a timer are joined to a relay."""
+
+import asyncio
+import logging
+import random
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic, time
+from typing import Any
+
+from aiohttp import web
+
+from stallproxy.dialects import dialect_for_path
+from stallproxy.dialects.base import Failure
+from stallproxy.dialects.shape import Head
+from stallproxy.relay.attempt import Attempt
+from stallproxy.relay.budget import Claim, Claims
+from stallproxy.relay.endings import SHUTDOWN
+from stallproxy.relay.relay import Relay
+from stallproxy.relay.reply import error_reply
+from stallproxy.server.admission import Shared, admit
+from stallproxy.server.guards import RejectedError
+from stallproxy.server.recording import Recording
+from stallproxy.server.timer import Timer
+from stallproxy.server.writer import Writer
+from stallproxy.trail.capture import CaptureBuffer
+from stallproxy.upstream.connection import Connection
+from stallproxy.upstream.routing import Route
+from stallproxy.upstream.targets import Incoming
+
+_JITTER = random.Random()
+
+
+class Exchange:
+    """The relay's `IO`, made of a client's socket, a connection for each attempt, and a timer."""
+
+    def __init__(self, http: web.BaseRequest, shared: Shared) -> None:
+        self.writer = Writer(http)
+        self.recording = Recording(secrets.token_hex(8), http.path, time(), monotonic())
+        self.writer.peer.request_id = self.recording.request_id
+        self.write = self.writer.send
+        self._http, self._shared = http, shared
+        self._claims = Claims(shared.budget)
+        self._body_claim = self._claims.new()
+        self._incoming: Incoming
+        self._relay: Relay | None = None
+        self._connections: dict[Attempt, tuple[Connection, Claim]] = {}
+        self._timer = Timer(self._on_timer)
+        self._admitting: asyncio.Timeout | None = None
+        self._done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def run(self) -> None:
+        try:
+            try:
+                await self._serve()
+            except RejectedError as error:
+                self.recording.log_rejection(error)
+                self._fail(error.failure(self.recording.request_id))
+            except ConnectionError:
+                return  # the client left
+            except Exception as error:
+                self._crash(error)
+            finally:
+                self._close()
+            with suppress(ConnectionError):
+                await self.writer.flushed()
+        finally:
+            self._claims.end()
+
+    def interrupt(self) -> None:
+        """End now, because the proxy is shutting down."""
+        if self._relay:
+            self._tell(self._relay.on_shutdown)
+        elif self._admitting and not self._admitting.expired():
+            self._admitting.reschedule(0)
+
+    async def _serve(self) -> None:
+        try:
+            if self._shared.draining:  # the request came on a connection that was already open
+                raise TimeoutError
+            async with asyncio.timeout(None) as self._admitting:
+                self._incoming, policy, routes = await admit(
+                    self._http, self._shared, self._body_claim
+                )
+        except TimeoutError:
+            raise RejectedError(SHUTDOWN.status, str(SHUTDOWN.fault), SHUTDOWN.what) from None
+        finally:
+            self._admitting = None
+        self.recording.model = self._incoming.request.model
+        relay = self._relay = self.recording.relay = Relay(
+            self,
+            request_id=self.recording.request_id,
+            dialect=self._incoming.dialect,
+            request=self._incoming.request,
+            policy=policy,
+            routes=list(routes),
+            claims=self._claims,
+            random=_JITTER,
+            now=monotonic(),
+        )
+        self.writer.peer.on_paused = lambda paused: self._tell(relay.on_client_paused, paused)
+        self._tell(relay.on_start)
+        await self._done
+
+    def _tell(self, event: Callable[..., None], *arguments: Any) -> None:
+        """Pass an event to the relay. A crash in a read callback would be blamed on the socket."""
+        try:
+            event(*arguments, monotonic())
+        except Exception as error:
+            self._crash(error)
+
+    def _on_timer(self) -> None:
+        if self._relay:
+            self._tell(self._relay.on_timer)
+
+    def _on_sent(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            self._crash(error)
+
+    def _crash(self, error: BaseException) -> None:
+        logging.getLogger(__name__).error("a request failed inside the proxy", exc_info=error)
+        message = f"stallproxy: internal error ({type(error).__name__}): see the proxy's log"
+        self._fail(Failure("internal", 500, message, self.recording.request_id))
+
+    def _fail(self, failure: Failure) -> None:
+        if not self._relay:
+            head, body = error_reply(dialect_for_path(self._http.path), failure)
+            self.start(head)
+            self.write(body)
+        elif not self._relay.reply.ended:
+            self._relay.reply.fail(failure, monotonic(), {})
+            self._close()
+
+    def _close(self) -> None:
+        """Nothing reaches the relay after this."""
+        relay, self._relay = self._relay, None
+        self._timer.close()
+        self.writer.peer.on_paused = None
+        if relay:
+            relay.close(monotonic())
+            self.release_body()
+
+    def _wake_handler(self) -> None:
+        self._timer.close()
+        if not self._done.done():  # it is cancelled if the client has left
+            self._done.set_result(None)
+
+    # The relay's IO
+
+    def open(self, attempt: Attempt) -> None:
+        assert self._relay is not None and isinstance(attempt.route, Route)
+        incoming, shared, resumed = self._incoming, self._shared, attempt.continuation
+        outgoing = attempt.route.target.outgoing(incoming, shared.via, resumed and resumed.body)
+        copy = self._claims.new()
+        copy.force(0 if outgoing.body is incoming.body else len(outgoing.body))
+        capture = None
+        if shared.settings.capture:
+            sent = (*outgoing.headers.items(), *outgoing.url.query.items())
+            capture = self.recording.captures[attempt] = CaptureBuffer(sent, Claim(shared.budget))
+        connection = Connection(self._relay, attempt, self._tell, capture)
+        self._connections[attempt] = connection, copy
+        # A retry takes a new connection: the old ones may all lead to the same sick server.
+        resendable = incoming.request.repeatable or incoming.method == "GET"
+        pooled = resendable and len(self._relay.attempts) == 1
+        connection.open(shared.client, outgoing, pooled=pooled).add_done_callback(self._on_sent)
+
+    def pause(self, attempt: Attempt, paused: bool) -> None:
+        self._connections[attempt][0].pause(paused)
+
+    def close(self, attempt: Attempt) -> None:
+        if found := self._connections.pop(attempt, None):
+            connection, copy = found
+            connection.close()
+            copy.resize(0)
+        self.recording.log_fault(attempt)
+
+    def start(self, head: Head) -> None:
+        head.headers["X-Stallproxy-Request-Id"] = self.recording.request_id
+        head.headers["X-Stallproxy-Attempts"] = str(len(self._relay.attempts) if self._relay else 0)
+        self.recording.status = head.status
+        self.writer.start(head, closes=self._shared.draining or not self._http.content.is_eof())
+
+    def end(self) -> None:
+        self.writer.end()
+        self._wake_handler()
+
+    def abort(self, *, reset: bool) -> None:
+        self.writer.abort(reset=reset)
+        self._wake_handler()
+
+    def wake_by(self, when: float) -> None:
+        self._timer.fire_by(when)
+
+    def request_body(self) -> bytes | bytearray:
+        return self._incoming.plain_body()
+
+    def release_body(self) -> None:
+        self._incoming.body = bytearray()
+        self._body_claim.resize(0)
+
+    def log(self, event: str, **facts: object) -> None:
+        self.recording.log(event, **facts)

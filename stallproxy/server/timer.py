@@ -1,0 +1,81 @@
+"""A request's one timer, and a queue that spreads a burst of timers over turns of the loop.
+
+When a thousand streams stall at once, the loop would otherwise see to them all before it read
+another socket, and every healthy stream would wait.
+"""
+
+import asyncio
+import heapq
+import itertools
+import math
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+from typing import Final
+from weakref import WeakKeyDictionary
+
+_Queue = list[tuple[float, int, Callable[[], None]]]
+_JOBS_A_TURN: Final = 8
+_queues: Final = WeakKeyDictionary[asyncio.AbstractEventLoop, _Queue]()
+_numbers: Final = itertools.count()
+
+
+class Timer:
+    """A timer for a deadline that keeps moving away.
+
+    It is re-armed only to fire sooner, so a busy stream costs no timer for each read. It may
+    therefore fire early, as uvloop's timers do anyway, and its owner must look at the time.
+    """
+
+    __slots__ = ("_callback", "_handle", "_when")
+
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self._callback: Callable[[], None] | None = callback
+        self._handle: asyncio.TimerHandle | None = None
+        self._when = math.inf
+
+    def fire_by(self, when: float) -> None:
+        if when < self._when and self._callback:
+            self.cancel()
+            self._when = when
+            delay = max(when - monotonic(), 0.001)
+            # Linux lets a poll oversleep by a thousandth of its timeout: 180 ms in 3 minutes.
+            delay = delay * 0.99 if delay > 1 else delay
+            self._handle = asyncio.get_running_loop().call_later(delay, self._queue_up)
+
+    def cancel(self) -> None:
+        if self._handle is not None:
+            self._handle.cancel()
+        self._handle, self._when = None, math.inf
+
+    def close(self) -> None:
+        """Let go of the owner too, so that it is freed without the garbage collector."""
+        self.cancel()
+        self._callback = None
+
+    def _queue_up(self) -> None:
+        in_turn(partial(self._fire, self._handle))
+
+    def _fire(self, handle: asyncio.TimerHandle | None) -> None:
+        if handle is self._handle and self._callback:  # it was not cancelled while it queued
+            self._handle, self._when = None, math.inf
+            self._callback()
+
+
+def in_turn(job: Callable[[], None], *, slack: float = 0.0) -> None:
+    """Jobs run in the order in which they come, but others may get ahead for `slack` seconds."""
+    loop = asyncio.get_running_loop()
+    if (queue := _queues.get(loop)) is None:
+        queue = _queues[loop] = []
+        loop.call_soon(_work, loop, queue)
+    heapq.heappush(queue, (loop.time() + slack, next(_numbers), job))
+
+
+def _work(loop: asyncio.AbstractEventLoop, queue: _Queue) -> None:
+    # A longer queue gets more of each turn, so that it cannot outgrow the turns.
+    for _ in range(min(len(queue), _JOBS_A_TURN + len(queue) // 128)):
+        loop.call_soon(heapq.heappop(queue)[2])
+    if queue:
+        loop.call_soon(_work, loop, queue)
+    else:
+        del _queues[loop]

@@ -1,0 +1,87 @@
+"""An HTTP/1.1 reply, written straight to the client's transport.
+
+aiohttp's own writer would add a Content-Type, drop header bytes that aren't UTF-8, send a body on
+HEAD, and need a task to write from. These writes never wait, so a read callback or a timer can
+make them, and nothing can land inside a half-written frame.
+"""
+
+import asyncio
+from typing import cast
+
+from aiohttp import HttpVersion11, web
+
+from stallproxy.dialects.shape import Head
+from stallproxy.server.peer import Peer
+from stallproxy.upstream import sockets
+
+
+class Writer(web.StreamResponse):
+    def __init__(self, http: web.BaseRequest) -> None:
+        super().__init__()
+        if http.transport is None:
+            raise ConnectionResetError
+        self.peer = cast(Peer, http.transport.get_protocol())
+        self.head: Head | None = None
+        """Set once it has left."""
+        self._http, self._transport = http, http.transport
+        self._has_body = self._in_chunks = self._resets = False
+
+    def start(self, head: Head, *, closes: bool = False) -> None:
+        http, self.head = self._http, head
+        self._has_body = head.has_body and http.method != "HEAD"
+        lines = [f"HTTP/1.1 {head.status} {head.reason}"]
+        lines += [f"{name}: {value}" for name, value in head.headers.items()]
+        if self._has_body and "Content-Length" not in head.headers:
+            self._in_chunks = http.version >= HttpVersion11
+        if self._in_chunks:
+            # Never with "Connection: close": Node 24 would take a broken body for a whole one.
+            lines.append("Transfer-Encoding: chunked")
+        elif closes or not http.keep_alive or http.version < HttpVersion11:
+            lines.append("Connection: close")
+        if http.version < HttpVersion11 or not http.keep_alive:
+            self.force_close()
+        self._put("\r\n".join([*lines, "", ""]).encode(errors="surrogateescape"))
+
+    def send(self, data: bytes) -> None:
+        if data and self._has_body and not self._transport.is_closing():
+            self._transport.write(b"%x\r\n%s\r\n" % (len(data), data) if self._in_chunks else data)
+
+    def end(self) -> None:
+        if self._in_chunks:
+            self._put(b"0\r\n\r\n")
+
+    def abort(self, *, reset: bool) -> None:
+        """Have the connection end so that the client can tell that the body is not whole."""
+        self.force_close()
+        has_length = self.head is not None and "Content-Length" in self.head.headers
+        self._resets = reset or not (self._in_chunks or has_length)
+
+    async def flushed(self) -> None:
+        """Wait until the kernel has the last byte: a shutdown would lose any that are ours."""
+        transport = self._transport
+        if not transport.is_closing() and transport.get_write_buffer_size():
+            transport.set_write_buffer_limits(0)
+            await self._http.writer.drain()
+            if not transport.is_closing():
+                transport.set_write_buffer_limits()
+        if self._resets:
+            self.peer.watch_backlog()
+            while not transport.is_closing() and sockets.unsent(transport):
+                await asyncio.sleep(0.02)  # a reset would discard what the kernel still has
+            sockets.reset(transport)
+
+    def _put(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
+
+    # aiohttp calls these three after the handler, when all has been written.
+
+    @property
+    def keep_alive(self) -> bool:
+        return super().keep_alive is not False
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        return None
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        return None

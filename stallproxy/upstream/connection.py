@@ -1,0 +1,149 @@
+"""One HTTP request to an upstream, reported to its relay as events."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from time import time
+from typing import Final
+
+import aiohttp
+
+from stallproxy.dialects.shape import Head
+from stallproxy.relay.attempt import Attempt
+from stallproxy.relay.relay import Relay
+from stallproxy.trail.capture import BodyState, CaptureBuffer
+from stallproxy.upstream import sockets
+from stallproxy.upstream.client import Client, NoReplyError, Tap, listener
+from stallproxy.upstream.failures import why_unreachable
+from stallproxy.upstream.forwarding import end_to_end
+from stallproxy.upstream.targets import Outgoing
+
+UPLOAD_SLICE: Final = 2**16
+
+
+class Connection:
+    """Sends one attempt's request with aiohttp's client, and passes on each read as it happens."""
+
+    def __init__(
+        self,
+        relay: Relay,
+        attempt: Attempt,
+        tell: Callable[..., None],
+        capture: CaptureBuffer | None,
+    ) -> None:
+        """`tell(event, *arguments)` calls one of the relay's events with the time."""
+        self._relay, self._attempt, self._tell, self._capture = relay, attempt, tell, capture
+        self._tap: Tap | None = None
+        self._response: aiohttp.ClientResponse | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._state: BodyState = "open"
+        self._is_paused = self._has_heard = self._is_closed = False
+
+    def open(self, client: Client, outgoing: Outgoing, *, pooled: bool) -> asyncio.Task[None]:
+        self._task = asyncio.create_task(self._request(client, outgoing, pooled))
+        return self._task
+
+    def pause(self, paused: bool) -> None:
+        if paused != self._is_paused:
+            self._is_paused = paused
+            if self._tap:
+                self._tap.pause(paused)
+
+    def close(self) -> None:
+        """Reset the connection, unless it has done its job and is back in the pool."""
+        self._is_closed = True
+        if self._capture:
+            self._capture.end(self._state)
+        if self._task:
+            self._task.cancel()
+        self._let_socket_go()
+        if self._response is not None:
+            self._response.close()
+        # A pooled socket keeps the context in which it was made, and with it this object.
+        self._task = self._response = self._capture = None
+        del self._relay, self._attempt, self._tell
+
+    # What the tap reports
+
+    def connected(self, tap: Tap) -> None:
+        self._tap, tap.listener = tap, self
+        if self._is_paused:
+            tap.pause(True)
+        self._tell(self._relay.on_connected, self._attempt, True)
+
+    def received(self) -> None:
+        self._has_heard = True
+        if (response := self._response) is None:
+            return self._tell(self._relay.on_bytes, self._attempt, b"")
+        content, data = response.content, b""
+        try:
+            while piece := content.read_nowait():
+                data += piece
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
+            pass  # the framing is bad, so aiohttp closes the socket and `lost` follows
+        if self._is_paused and self._tap:
+            self._tap.pause(True)  # reading from aiohttp has resumed the socket
+        if self._capture:
+            self._capture.read(data)
+        self._tell(self._relay.on_bytes, self._attempt, data)
+        return self._end("clean", None) if content.is_eof() else None
+
+    def lost(self, error: BaseException | None) -> None:
+        if self._response is None:
+            return  # `_request` is about to get the error
+        if isinstance(error, TimeoutError):
+            self._end("reset", "the connection died, and TCP keepalive got no answer")
+        elif error:
+            self._end("reset", "the connection was reset")
+        elif self._response.content.is_eof():
+            self._end("clean", None)
+        else:
+            self._end("closed", "the connection closed in mid-body")
+
+    def _end(self, state: BodyState, broken: str | None) -> None:
+        if self._state == "open" and not self._is_closed:
+            self._state = state
+            self._let_socket_go()  # the pool may give it to another request at any moment
+            self._tell(self._relay.on_eof, self._attempt, broken)
+
+    def _let_socket_go(self) -> None:
+        tap, self._tap = self._tap, None
+        if tap is None or tap.listener is not self or tap.is_lost:
+            return
+        tap.listener = None
+        is_done = self._response is not None and self._response.content.is_eof()
+        if not is_done or tap.transport.get_write_buffer_size():
+            sockets.reset(tap.transport)
+        elif tap.transport.is_closing():
+            tap.transport.abort()  # a polite close would wait for a frozen peer's TLS goodbye
+        else:
+            tap.pause(False)
+
+    async def _request(self, client: Client, outgoing: Outgoing, pooled: bool) -> None:
+        listener.set(self)
+        body = outgoing.body
+        data = self._upload(body) if len(body) > UPLOAD_SLICE else bytes(body) or None
+        try:
+            response = self._response = await client.send(outgoing, data, pooled=pooled)
+        except NoReplyError as error:
+            if self._tap and self._tap.requests > 1 and not self._has_heard:
+                # The server had closed this pooled connection, so the request goes again.
+                self._tap.listener, self._tap = None, None
+                self._tell(self._relay.on_connected, self._attempt, False)
+                return await self._request(client, outgoing, pooled=False)
+            self._state = "closed"
+            ending = why_unreachable(error.__cause__, outgoing.url, client.in_container)
+            return self._tell(self._relay.on_unreachable, self._attempt, ending)
+        has_body = outgoing.method != "HEAD" and response.status not in (204, 304)
+        headers = end_to_end(response.headers)
+        head = Head(response.status, response.reason or "", headers, has_body, time())
+        if self._capture:
+            self._capture.head(head)
+        self._tell(self._relay.on_head, self._attempt, head)
+        return None if self._is_closed else self.received()
+
+    async def _upload(self, body: bytes | bytearray) -> AsyncIterator[memoryview]:
+        """Give the body in slices, because each one that the server takes is a sign of life."""
+        for start in range(0, len(body), UPLOAD_SLICE):
+            yield memoryview(body)[start : start + UPLOAD_SLICE]
+            if not self._is_closed:
+                self._tell(self._relay.on_bytes, self._attempt, b"")

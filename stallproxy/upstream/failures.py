@@ -1,0 +1,56 @@
+"""Why an upstream could not be reached, in our own words: aiohttp's quote the URL and its keys."""
+
+import errno
+import os
+import ssl
+from typing import Final
+
+import aiohttp
+from yarl import URL
+
+from stallproxy.config.addresses import is_loopback
+from stallproxy.relay.endings import OUT_OF_FILES, Ending, unreachable
+from stallproxy.upstream import sockets
+
+_IN_A_CONTAINER: Final = (
+    "Inside a container, localhost is the container itself: in upstream, write "
+    "host.docker.internal for the host, or another service's name"
+)
+
+
+def why_unreachable(error: BaseException | None, url: URL, in_container: bool) -> Ending:
+    place = f"{url.host}:{url.port}"
+    proxy_advice = f"Check {url.scheme.upper()}_PROXY"
+    match error:
+        case aiohttp.ClientConnectorError() if sockets.out_of_files(error.os_error):
+            return OUT_OF_FILES
+        case aiohttp.ConnectionTimeoutError():
+            advice = "Check upstream, or raise connect_timeout"
+            return unreachable(f"no connection to {place} in time", advice=advice, status=504)
+        case aiohttp.ClientConnectorCertificateError(certificate_error=cause):
+            why = getattr(cause, "verify_message", "not trusted")
+            advice = "For a private CA, set ca_bundle"
+            return unreachable(f"the certificate of {place} failed: {why}", advice=advice)
+        case aiohttp.ClientSSLError():
+            advice = "If it speaks plain HTTP, write http:// in upstream"
+            return unreachable(f"the TLS handshake with {place} failed", advice=advice)
+        case aiohttp.ClientHttpProxyError(status=status):
+            return unreachable(f"the proxy refused {place} with {status}", advice=proxy_advice)
+        case aiohttp.ClientProxyConnectionError():
+            return unreachable(f"no connection to the proxy {error.host}", advice=proxy_advice)
+        case aiohttp.ClientConnectorDNSError():
+            return unreachable(f"the name {error.host} does not resolve")
+        case aiohttp.ClientConnectorError(os_error=cause):
+            lost = in_container and is_loopback(url.host or "")
+            advice = _IN_A_CONTAINER if lost else "Check upstream"
+            return unreachable(f"no connection to {place}: {_reason(cause)}", advice=advice)
+        case aiohttp.ClientResponseError():
+            return unreachable(f"the reply of {place} is not valid HTTP")
+        case OSError(errno=errno.ETIMEDOUT):
+            return unreachable(f"the connection to {place} died before any reply", status=504)
+    return unreachable(f"{place} closed the connection before any reply", advice="")
+
+
+def _reason(error: OSError) -> str:
+    known = error.errno and not isinstance(error, ssl.SSLError)
+    return os.strerror(error.errno or 0).lower() if known else "every address failed"
