@@ -38,5 +38,6 @@ def upstream_error(code, message="The provider's own words"):
 ROLE = chunk({"role": "assistant", "content": ""})
 STOP = chunk({}, "stop")
 DONE = b"data: [DONE]\n\n"
+COMMENT = b": stallproxy\n\n"
 PING = b": ping\n\n"
 WHOLE = ROLE + say("Good") + say(" day") + STOP + DONE

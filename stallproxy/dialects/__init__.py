@@ -7,6 +7,7 @@ from stallproxy.dialects.agui_protobuf import AGUIProtobuf
 from stallproxy.dialects.anthropic import Anthropic
 from stallproxy.dialects.base import Dialect
 from stallproxy.dialects.chat import Chat, Continuation, Seam, Splice, Splicer, mirrored
+from stallproxy.dialects.clients import client_for
 from stallproxy.dialects.completions import Completions
 from stallproxy.dialects.gemini import Gemini
 from stallproxy.dialects.ollama import Ollama
@@ -51,14 +52,22 @@ def dialect_for_first_frame(data: bytes, expected: type[Dialect]) -> type[Dialec
 
 
 def read_request(
-    *, method: str, path: str, query: str, accept: str, data: bytes | bytearray
+    *,
+    method: str,
+    path: str,
+    query: str,
+    accept: str,
+    data: bytes | bytearray,
+    user_agent: str = "",
 ) -> tuple[type[Dialect], Request]:
     """Best effort: a body that cannot be read is still forwarded, but never twice."""
     dialect, accepts_sse = dialect_for_path(path), "text/event-stream" in accept.lower()
     body = decode_body(data) if data else None
     wants_stream = dialect.wants_stream(body, query, accepts_sse)
+    client = client_for(user_agent)
     if body is None:
-        return dialect, Request(model=dialect.model(None, path), wants_stream=wants_stream)
+        model = dialect.model(None, path)
+        return dialect, Request(model=model, wants_stream=wants_stream, client=client)
     claimant = next((each for each in DIALECTS if each.claims_request(body)), None)
     embeds = path.endswith(_EMBEDDINGS)
     repeatable = method == "POST" and (embeds or dialect.repeatable(body))
@@ -67,6 +76,7 @@ def read_request(
         wants_stream=wants_stream,
         repeatable=repeatable and not claimant,
         embeds=embeds,
+        client=client,
         declares_tools=bool(body.tools or body.functions),
         choices=as_count(body.n or dig(body.generation_config, "candidateCount")) or 1,
     )

@@ -78,6 +78,7 @@ class Anthropic(Dialect):
             case "content_block_start":
                 name = str(dig(event.content_block, "type"))
                 self.patient, self._in_tool_call = name != "text", name.endswith("tool_use")
+                self.has_call |= name == "tool_use"
                 return self._read_piece(event.content_block)
             case "content_block_stop":
                 self.patient = True
@@ -86,6 +87,7 @@ class Anthropic(Dialect):
             case "message_start":
                 self._read_stop(event.message)
                 blocks = as_list(dig(event.message, "content"))
+                self.has_call |= any(dig(block, "type") == "tool_use" for block in blocks)
                 return self._content(OTHER) if blocks else STRUCTURE
             case "message_delta":
                 self.output_tokens = as_count(dig(event.usage, "output_tokens"))

@@ -10,10 +10,9 @@ from typing import Any, ClassVar, Final
 
 import msgspec
 
+from stallproxy.dialects.clients import UNKNOWN_CLIENT, ClientTraits
 from stallproxy.dialects.payload import as_text, dig, sse
 from stallproxy.dialects.request import Body, Request
-
-COMMENT: Final = b": stallproxy\n\n"
 
 # A model that loops on whitespace is alive but going nowhere.
 MAX_BLANK_RUN: Final = 2000
@@ -76,6 +75,8 @@ class Frame(msgspec.Struct, gc=False):
     identity: dict[str, Any] | None = None
     """The fields that name the stream, for the frames that the proxy adds to it."""
     sequence: int | None = None
+    follows_call: bool = False
+    """A call that the client is to run opened with this frame, or before it."""
 
 
 @dataclass(slots=True)
@@ -83,6 +84,7 @@ class Seen:
     """What has gone out to the client."""
 
     dialect: "type[Dialect]"
+    client: ClientTraits = UNKNOWN_CLIENT
     most: Kind = Kind.KEEPALIVE
     stage: Stage = Stage.OPEN
     identity: dict[str, Any] | None = None
@@ -143,6 +145,8 @@ class Dialect:
         """The error that the stream itself carried."""
         self.patient = False
         """Healthy models are known to go quiet here."""
+        self.has_call = False
+        """A tool call has opened that the client is to run."""
         self.quit = False
         """The last frame would make clients stop before the answer is finished."""
         self.unknown_frames = 0
@@ -229,7 +233,7 @@ class Dialect:
 
     @classmethod
     def heartbeat(cls, seen: Seen) -> bytes:
-        return COMMENT
+        return seen.client.comment
 
     @classmethod
     def error_body(cls, failure: Failure) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from stallproxy.dialects.base import (
     Seen,
     Stop,
 )
-from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig, sse
+from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig, encode, has, sse
 from stallproxy.dialects.request import Body
 
 
@@ -88,6 +88,7 @@ class Gemini(Dialect):
     def _read_part(self, part: object) -> Kind:
         if not isinstance(part, dict) or part.keys() - _NO_CONTENT:
             self.patient = True  # a call, code or an image: more may be in the making
+            self.has_call |= has(part, "functionCall")
             return self._content(TOOL if dig(part, "functionCall") else OTHER)
         if text := part.get("text"):
             thought = bool(part.get("thought"))
@@ -106,5 +107,7 @@ class Gemini(Dialect):
 
     @classmethod
     def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
-        # The Python client looks for `{"error":` at the very start.
-        return sse(cls.error_body(replace(failure, status=503)))
+        # The Python client looks for `{"error":` at the very start of a frame. The Node client
+        # skips such a frame, and Gemini CLI then takes half an answer for a whole one.
+        error = cls.error_body(replace(failure, status=503))
+        return sse(error) + encode(error)

@@ -5,6 +5,7 @@ from typing import Any, Final
 
 import msgspec
 
+from stallproxy.dialects.clients import UNKNOWN_CLIENT, ClientTraits
 from stallproxy.dialects.payload import Decoder
 
 
@@ -48,3 +49,4 @@ class Request(msgspec.Struct, frozen=True):
     """It asks for embeddings, which are of no use from another model."""
     declares_tools: bool = False
     choices: int = 1
+    client: ClientTraits = UNKNOWN_CLIENT

@@ -6,7 +6,6 @@ from typing import Any, Final
 import msgspec
 
 from stallproxy.dialects.base import (
-    COMMENT,
     FINISHED,
     KEEPALIVE,
     OTHER,
@@ -20,6 +19,7 @@ from stallproxy.dialects.base import (
     Seen,
     Stop,
 )
+from stallproxy.dialects.clients import Keepalives
 from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig, sse
 from stallproxy.dialects.request import Body
 
@@ -50,6 +50,10 @@ class _Event(msgspec.Struct):
 _decode: Final = Decoder(_Event).decode
 _OPENINGS: Final = ("response.created", "response.queued", "response.in_progress")
 _TERMINALS: Final = ("response.completed", "response.incomplete", "response.failed")
+_CLIENT_CALLS: Final = (
+    *("function_call", "custom_tool_call", "local_shell_call", "shell_call"),
+    *("apply_patch_call", "computer_call"),
+)
 _TOOL_STATES: Final = ("in_progress", "searching", "generating", "interpreting", "completed")
 
 
@@ -105,6 +109,7 @@ class Responses(Dialect):
         subject, _, action = event.type.removeprefix("response.").rpartition(".")
         if subject == "output_item":
             done = action == "done"
+            self.has_call |= _is_client_call(event.item)
             self.patient = done or dig(event.item, "type") != "message"
             return self._read_item(event.item) if done else STRUCTURE
         kind = _kind_of(str(dig(event.part, "type") or subject))
@@ -128,9 +133,9 @@ class Responses(Dialect):
 
     @classmethod
     def heartbeat(cls, seen: Seen) -> bytes:
-        # Codex's idle timer ignores comments. The SDK's helper rejects events before `created`.
-        if seen.identity is None:
-            return COMMENT
+        when = seen.client.keepalives
+        if when is Keepalives.NEVER or (when is Keepalives.AFTER_CREATED and seen.identity is None):
+            return seen.client.comment
         return sse({"type": "keepalive", "sequence_number": seen.sequence or 0}, "keepalive")
 
     @classmethod
@@ -146,6 +151,11 @@ class Responses(Dialect):
         first = {"type": "error", "sequence_number": number, **error, "param": None}
         second = {"type": "response.failed", "sequence_number": number + 1, "response": response}
         return sse(first | {"error": nested}, "error") + sse(second, "response.failed")
+
+
+def _is_client_call(item: object) -> bool:
+    hosted = str(dig(item, "environment", "type")).startswith("container")
+    return (dig(item, "type") in _CLIENT_CALLS and not hosted) or dig(item, "execution") == "client"
 
 
 def _kind_of(subject: str) -> Kind:

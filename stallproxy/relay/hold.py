@@ -4,10 +4,13 @@
    clients ignore an error that comes after them.
 2. Where a retry is possible, so does everything else before the first content, and an upstream's
    error waits for the decision on it.
-3. Once there is no more room, everything is released and the stream goes on live.
+3. Under `tools`, a call and what follows it wait until the answer is finished, whether or not a
+   retry is possible: some agents run a call as soon as they see it, and again after their retry.
+4. Once there is no more room, everything is released and the stream goes on live.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -19,7 +22,6 @@ from stallproxy.dialects.base import (
     KEEPALIVE,
     OPEN,
     REASONING,
-    TOOL,
     Frame,
 )
 
@@ -27,9 +29,11 @@ from stallproxy.dialects.base import (
 class Hold:
     """The frames of the leader that have not gone out yet."""
 
-    def __init__(self, mode: HoldMode | None, *, fits: Callable[[int], bool]) -> None:
-        """`mode` is None where no retry is possible. `fits` says whether a size has room."""
-        self._mode = mode
+    def __init__(self, mode: HoldMode, *, may_retry: bool, fits: Callable[[int], bool]) -> None:
+        """`fits` is told each new size of what is held, and says whether there is room."""
+        self._mode = "start" if mode == "all" and not may_retry else mode
+        self._may_retry = may_retry
+        self._chunks = 0
         self._fits = fits
         self._most = KEEPALIVE
         self._given_up = False
@@ -40,6 +44,12 @@ class Hold:
         self._summary: Frame | None = None
         self._content_at: int | None = None
         self._error_at: int | None = None
+
+    @property
+    def identity(self) -> dict[str, Any] | None:
+        """The fields that name a chat stream, once more than its first chunk is held."""
+        held = self._summary
+        return held.identity if held and held.dialect.splices and self._chunks > 1 else None
 
     def admit(self, frames: list[Frame]) -> list[Frame]:
         """Take frames in, and give those that may go out now."""
@@ -54,7 +64,7 @@ class Hold:
                 self._add(frame)
                 if not self._fits(len(self._bytes)):
                     ready += self.release()
-        self._flowing = self._most >= REASONING and self._mode in (None, "start")
+        self._flowing = self._most >= REASONING and self._mode == "start"
         return ready
 
     def release(self) -> list[Frame]:
@@ -71,19 +81,21 @@ class Hold:
 
     def _waits(self, frame: Frame) -> bool:
         self._most = max(self._most, frame.kind)
-        retrying = self._mode is not None and frame.dialect.recoverable
+        retrying = self._may_retry and frame.dialect.recoverable
+        holds_call = self._mode == "tools" and frame.follows_call
         if frame.stage is FAILED:
-            return retrying
+            return retrying or holds_call
+        if holds_call and frame.stage < FINISHED:
+            return True
         if self._most < REASONING:
             return retrying or frame.stage is not OPEN
-        if self._mode == "tools" and self._most is TOOL and frame.dialect.splices:
-            return frame.stage < FINISHED
         return retrying and self._mode == "all" and frame.stage < ENDED
 
     def _add(self, frame: Frame) -> None:
         if frame.stage is FAILED and self._error_at is None:
             self._error_at = len(self._bytes)
-        if frame.kind >= REASONING and self._content_at is None:
+        self._chunks += frame.kind > KEEPALIVE
+        if (frame.kind >= REASONING or frame.follows_call) and self._content_at is None:
             self._content_at = len(self._bytes)
         kind = max(frame.kind, self._summary.kind) if self._summary else frame.kind
         self._summary = replace(frame, raw=b"", kind=kind)

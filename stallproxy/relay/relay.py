@@ -11,7 +11,7 @@ import msgspec
 from stallproxy.config.policy import Policy
 from stallproxy.config.units import OFF, millis
 from stallproxy.dialects import Seam, Splicer
-from stallproxy.dialects.base import REASONING, Dialect, Failure, Frame
+from stallproxy.dialects.base import REASONING, Dialect, Failure, Frame, Seen
 from stallproxy.dialects.request import Request
 from stallproxy.dialects.shape import Head
 from stallproxy.relay import race
@@ -41,7 +41,7 @@ class Relay:
         random: Random,
         now: float,
     ) -> None:
-        self.reply = Reply(io, policy, dialect, claims.new(), now)
+        self.reply = Reply(io, policy, Seen(dialect, request.client), claims.new(), now)
         self.attempts: list[Attempt] = []
         self.backup: Attempt | None = None
         self.retry_at = OFF
@@ -107,7 +107,7 @@ class Relay:
             self._hedge(now)
         self._advance(now)
         if not self.reply.ended and now >= self.reply.next_heartbeat:
-            self.reply.beat(now)
+            self.reply.beat(self.leader.hold.identity if self.leader.hold else None, now)
             self._schedule(now)
 
     def on_client_paused(self, paused: bool, now: float) -> None:
@@ -301,7 +301,7 @@ class Relay:
         """From now on this attempt's frames go to the client, joined on to what it has seen."""
         self.leader, policy = attempt, self._policy
         room = self._claims.room(policy.max_hold_size)
-        hold = Hold(policy.hold if self._may_retry else None, fits=room)
+        hold = Hold(policy.hold, may_retry=self._may_retry, fits=room)
         splice = self._splicer.splice(self.reply.seen, attempt.continuation)
         attempt.lead(None if policy.observe else hold, splice)
 

@@ -2,6 +2,7 @@
 
 from codecs import BOM_UTF8
 from http.client import responses
+from typing import Any
 
 from multidict import CIMultiDict
 
@@ -17,10 +18,8 @@ from stallproxy.relay.io import IO
 class Reply:
     """The only writer to the client. It knows what the client has seen."""
 
-    def __init__(
-        self, io: IO, policy: Policy, dialect: type[Dialect], claim: Claim, now: float
-    ) -> None:
-        self.seen = Seen(dialect)
+    def __init__(self, io: IO, policy: Policy, seen: Seen, claim: Claim, now: float) -> None:
+        self.seen = seen
         self.head: Head | None = None
         """Set once a status has left. From then on, a failure has to be a frame."""
         self.paused = False
@@ -75,8 +74,10 @@ class Reply:
         if self.paused:  # the bytes stay in memory until the client takes them
             self._unread.force(self._unread.size + len(data))
 
-    def beat(self, now: float) -> None:
+    def beat(self, held: dict[str, Any] | None, now: float) -> None:
+        """`held` names a stream whose chunks are all still held, since some timers need a chunk."""
         self.start_stream(now)
+        self.seen.identity = self.seen.identity or held
         heartbeat = b"" if self.seen.is_over else self.seen.dialect.heartbeat(self.seen)
         self._has_beaten |= bool(heartbeat)
         self.write(heartbeat, now)

@@ -154,7 +154,9 @@ class Watch:
 
     def _frame(self, raw: bytes, kind: Kind) -> Frame:
         reader = self.reader
-        return Frame(raw, kind, reader.stage, type(reader), reader.identity, reader.sequence)
+        return Frame(
+            raw, kind, reader.stage, type(reader), reader.identity, reader.sequence, reader.has_call
+        )
 
     def _enter(self, phase: tuple[bool, bool, Stage], now: float) -> None:
         was_finished = self._phase[2] >= FINISHED

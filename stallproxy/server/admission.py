@@ -75,6 +75,7 @@ async def admit(
         query=http.rel_url.raw_query_string,
         accept=",".join(http.headers.getall("Accept", ())),
         data=plain,
+        user_agent=http.headers.get("User-Agent", ""),
     )
     lists_models = http.method == "GET" and http.path.rstrip("/").endswith("/models")
     portable = lists_models or (

@@ -13,6 +13,7 @@ from aiohttp import web
 
 from stallproxy.dialects import dialect_for_path
 from stallproxy.dialects.base import Failure
+from stallproxy.dialects.clients import client_for
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.attempt import Attempt
 from stallproxy.relay.budget import Claim, Claims
@@ -37,7 +38,8 @@ class Exchange:
 
     def __init__(self, http: web.BaseRequest, shared: Shared) -> None:
         self.writer = Writer(http)
-        self.recording = Recording(secrets.token_hex(8), http.path, time(), monotonic())
+        client = client_for(http.headers.get("User-Agent", "")).name
+        self.recording = Recording(secrets.token_hex(8), http.path, time(), monotonic(), client)
         self.writer.peer.request_id = self.recording.request_id
         self.write = self.writer.send
         self._http, self._shared = http, shared

@@ -24,6 +24,8 @@ from stallproxy.trail.capture import About, Capture, CaptureBuffer
 from stallproxy.trail.record import OpenRequest, Outcome, Record, Try, clip, printable, stamp
 
 _log: Final = structlog.get_logger()
+# Codex probes for a WebSocket before each session, and a 426 is the answer that it expects.
+_UNFORWARDED: Final = {None: Outcome.CLIENT_GONE, 426: Outcome.REFUSED}
 
 
 @dataclass(slots=True)
@@ -32,6 +34,7 @@ class Recording:
     path: str
     wall_time: float
     began: float
+    client: str | None
     model: str | None = None
     status: int | None = None
     relay: Relay | None = None
@@ -52,7 +55,8 @@ class Recording:
             _log.warning("hint", **facts, what=what, advice=CHECK_BASE_URL)
 
     def log_rejection(self, error: RejectedError) -> None:
-        _log.warning("rejected", request_id=self.request_id, what=clip(str(error)))
+        log = _log.info if error.status in _UNFORWARDED else _log.warning
+        log("rejected", request_id=self.request_id, what=clip(str(error)))
 
     def so_far(self) -> OpenRequest:
         relay, now = self.relay, monotonic()
@@ -79,7 +83,8 @@ class Recording:
             path=clip(self.path) or "",
             model=clip(self.model),
             status=self.status,
-            outcome=Outcome.FAILED if self.status else Outcome.CLIENT_GONE,
+            outcome=_UNFORWARDED.get(self.status, Outcome.FAILED),
+            client=self.client,
             duration_ms=millis(ended - self.began),
         )
         if relay is None:

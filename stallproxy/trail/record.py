@@ -56,6 +56,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     upstream_request_id: str | None = None
     thread_id: str | None = None
     run_id: str | None = None
+    client: str | None = None
 
 
 class OpenRequest(msgspec.Struct, frozen=True, kw_only=True):

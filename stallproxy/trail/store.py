@@ -37,6 +37,9 @@ _SCHEMA: Final = (
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {VERSION}",
 )
+# A trail gains these when it is opened. The format stays the same, because an earlier version names
+# the columns that it writes and reads, and so can go on sharing the file.
+_ADDED_COLUMNS: Final = {"client": "TEXT"}
 _COLUMNS: Final = Record.__struct_fields__
 _INSERT: Final = (
     f"INSERT INTO requests ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
@@ -92,6 +95,8 @@ class Writer:
             if _is_blank(database, self._path):
                 for statement in _SCHEMA:
                     database.execute(statement)
+            for name in missing_columns(database):
+                database.execute(f"ALTER TABLE requests ADD COLUMN {name} {_ADDED_COLUMNS[name]}")
         _enter_wal(database)
         database.execute("PRAGMA synchronous = NORMAL")  # safe in WAL, and no fsync for each row
         return database
@@ -129,11 +134,18 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
 
 def records(database: sqlite3.Connection, since: str) -> Iterator[dict[str, Any]]:
     """Oldest first."""
-    query = f"SELECT {', '.join(_COLUMNS)} FROM requests WHERE time >= ? ORDER BY time, rowid"
+    missing = missing_columns(database)
+    columns = ", ".join("NULL" if name in missing else name for name in _COLUMNS)
+    query = f"SELECT {columns} FROM requests WHERE time >= ? ORDER BY time, rowid"
     for row in database.execute(query, [since]):
         record = dict(zip(_COLUMNS, row, strict=True))
         tries = msgspec.json.decode(record["tries"])
         yield record | {"tries": tries, "reasoning_only": bool(record["reasoning_only"])}
+
+
+def missing_columns(database: sqlite3.Connection) -> list[str]:
+    present = database.execute("SELECT name FROM pragma_table_info('requests')").fetchall()
+    return [name for name in _ADDED_COLUMNS if (name,) not in present]
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

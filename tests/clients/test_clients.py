@@ -29,7 +29,7 @@ MORE_PYTHON = {
     readers.langchain: "chat",
 }
 NODE = [
-    *("openai chat", "openai responses", "ag-ui agui"),
+    *("openai chat", "openai responses", "openai-6.45 responses", "genai gemini", "ag-ui agui"),
     *("ai chat", "ai responses", "ai anthropic", "ai gemini"),
 ]
 

@@ -47,7 +47,7 @@ class Played:
 
 def play(*reads, dialect=Chat, broken=None, **request):
     watch, _ = watching(dialect, **request)
-    hold, frames = Hold(None, fits=lambda size: True), []
+    hold, frames = Hold("start", may_retry=False, fits=lambda size: True), []
     for data in reads:
         frames += [] if watch.ending else hold.admit(watch.feed(data, 0.0))
     frames += [] if watch.ending else hold.admit(watch.close(0.0, broken=broken))

@@ -7,8 +7,9 @@ import pytest
 from stallproxy.dialects import DIALECTS, dialect_for_path, read_request
 from stallproxy.dialects.agui import AGUI
 from stallproxy.dialects.anthropic import Anthropic
-from stallproxy.dialects.base import COMMENT, Failure, Kind, Seen
+from stallproxy.dialects.base import Failure, Kind, Seen
 from stallproxy.dialects.chat import Chat
+from stallproxy.dialects.clients import client_for
 from stallproxy.dialects.completions import Completions
 from stallproxy.dialects.gemini import Gemini
 from stallproxy.dialects.ollama import Ollama
@@ -17,7 +18,7 @@ from stallproxy.dialects.plain import Plain
 from stallproxy.dialects.responses import Responses
 from stallproxy.mock.samples import PATHS, SAMPLES, typed
 from stallproxy.relay.endings import Fault
-from tests.chat import DONE, say
+from tests.chat import COMMENT, DONE, say
 from tests.core.player import after, play, watching
 
 NAMED = {dialect.name: dialect for dialect in DIALECTS}
@@ -215,7 +216,10 @@ def payloads(frames):
 
 
 def test_responses_numbers_follow_what_the_client_has_seen():
-    seen, sample = Seen(Responses), SAMPLES["responses"](["a"])
+    seen, sample = (
+        Seen(Responses, client_for("AsyncOpenAI/Python 3.76")),
+        SAMPLES["responses"](["a"]),
+    )
     frames = watching(Responses)[0].feed(b"".join(sample.opening + sample.content), 0)
     error, failed = payloads(Responses.error_frames(FAILURE, seen))
     assert (error["sequence_number"], failed["response"]["id"]) == (0, "resp_r1")

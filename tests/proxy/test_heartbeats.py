@@ -1,8 +1,7 @@
 import pytest
 
-from stallproxy.dialects.base import COMMENT
 from stallproxy.mock.server import Then, head
-from tests.chat import DONE, REQUEST, ROLE, STOP, WHOLE, chunk, say
+from tests.chat import COMMENT, DONE, REQUEST, ROLE, STOP, WHOLE, chunk, say
 
 REFUSAL = [head(400, "application/json"), b'{"error": {"message": "Context too long"}}']
 

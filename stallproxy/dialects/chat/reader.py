@@ -5,7 +5,6 @@ from typing import Any, Final
 import msgspec
 
 from stallproxy.dialects.base import (
-    COMMENT,
     KEEPALIVE,
     OTHER,
     REASONING,
@@ -134,6 +133,7 @@ class Chat(Dialect):
             kind = self._content(OTHER)
         if delta.tool_calls or delta.function_call:
             kind = max(kind, self._read_calls(delta))
+            self.has_call |= kind is TOOL
         return kind
 
     def _read_details(self, details: object, *, counted: bool) -> Kind:
@@ -181,7 +181,7 @@ class Chat(Dialect):
     @classmethod
     def heartbeat(cls, seen: Seen) -> bytes:
         # LangChain's idle timer ignores comments, but an empty delta resets it.
-        return sse(seen.identity | cls._empty_chunk()) if seen.identity else COMMENT
+        return sse(seen.identity | cls._empty_chunk()) if seen.identity else seen.client.comment
 
     @classmethod
     def _empty_chunk(cls) -> dict[str, Any]:

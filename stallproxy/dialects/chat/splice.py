@@ -54,8 +54,9 @@ class Splicer:
 
     def splice(self, seen: Seen, resumed: Continuation | None) -> "Splice | None":
         """What rewrites the next attempt's frames, if they need it."""
-        if seen.most is Kind.KEEPALIVE:
-            return None
+        if seen.most is Kind.KEEPALIVE:  # but a heartbeat may have named the stream
+            named = seen.dialect.splices and seen.identity
+            return Splice(seen.identity, keeps_role=True) if named else None
         overlap = Overlap(resumed.echo, resumed.whitespace) if resumed else None
         after_reasoning = seen.most >= Kind.REASONING or self._has_noticed
         return Splice(seen.identity, after_reasoning=after_reasoning, overlap=overlap)
@@ -83,9 +84,15 @@ class Splice:
     """
 
     def __init__(
-        self, identity: dict[str, Any] | None, *, after_reasoning: bool, overlap: Overlap | None
+        self,
+        identity: dict[str, Any] | None,
+        *,
+        keeps_role: bool = False,
+        after_reasoning: bool = False,
+        overlap: Overlap | None = None,
     ) -> None:
         self._identity = identity or {}
+        self._keeps_role = keeps_role
         self._owes_break = after_reasoning
         self._overlap = overlap
 
@@ -116,7 +123,8 @@ class Splice:
             if key in chunk:
                 chunk[key] = self._identity.get(key) or chunk[key]
         for delta in deltas_of(chunk):
-            delta.pop("role", None)
+            if not self._keeps_role:
+                delta.pop("role", None)
             if self._overlap and as_text(delta.get("content")):
                 delta["content"] = self._overlap.trim(delta["content"])
             if self._owes_break and frame.kind >= Kind.REASONING:

@@ -5,8 +5,10 @@ import { HttpAgent } from "@ag-ui/client";
 import { createAnthropic } from "@ai-sdk/anthropic";
 import { createGoogleGenerativeAI } from "@ai-sdk/google";
 import { createOpenAI } from "@ai-sdk/openai";
+import { GoogleGenAI } from "@google/genai";
 import { streamText } from "ai";
 import OpenAI from "openai";
+import OlderOpenAI from "openai-6.45";
 
 globalThis.AI_SDK_LOG_WARNINGS = false;
 const options = (url) => ({ baseURL: `${url}/v1`, apiKey: "dummy", maxRetries: 0 });
@@ -17,6 +19,20 @@ async function aiSdk(model) {
   for await (const part of fullStream) {
     if (part.type === "error") throw part.error;
     if (part.type === "text-delta") text += part.text;
+  }
+  return text;
+}
+
+async function responses(client) {
+  const final = await client.responses.stream({ model: "m", input: "Hi" }).finalResponse();
+  return final.output[0].content[0].text;
+}
+
+async function genai(url) {
+  let text = "";
+  const { models } = new GoogleGenAI({ apiKey: "dummy", httpOptions: { baseUrl: url } });
+  for await (const chunk of await models.generateContentStream({ model: "m", contents: "Hi" })) {
+    text += chunk.text ?? "";
   }
   return text;
 }
@@ -34,10 +50,9 @@ async function agent(url) {
 const clients = {
   "openai chat": (url) =>
     new OpenAI(options(url)).chat.completions.stream({ model: "m", messages: [] }).finalContent(),
-  "openai responses": async (url) => {
-    const stream = new OpenAI(options(url)).responses.stream({ model: "m", input: "Hi" });
-    return (await stream.finalResponse()).output[0].content[0].text;
-  },
+  "openai responses": (url) => responses(new OpenAI(options(url))),
+  "openai-6.45 responses": (url) => responses(new OlderOpenAI(options(url))),
+  "genai gemini": genai,
   "ai chat": (url) => aiSdk(createOpenAI(options(url)).chat("m")),
   "ai responses": (url) => aiSdk(createOpenAI(options(url)).responses("m")),
   "ai anthropic": (url) => aiSdk(createAnthropic(options(url))("m")),
