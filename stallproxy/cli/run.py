@@ -16,6 +16,7 @@ import platformdirs
 from yarl import URL
 
 from stallproxy.cli import loop
+from stallproxy.cli.serve import racing_notice
 from stallproxy.config.addresses import redact
 from stallproxy.config.settings import Settings, SettingsError
 from stallproxy.config.sources import Given, add_flags, gather
@@ -63,10 +64,9 @@ def main(arguments: argparse.Namespace) -> int:
     given.print_warnings()
     with _log_file() as file:
         if sys.stderr.isatty():
-            print(
-                f"stallproxy: leads to {public(settings.upstream)}, logs to {file.name}",
-                file=sys.stderr,
-            )
+            facts = [f"leads to {public(settings.upstream)}", f"logs to {file.name}"]
+            facts += filter(None, [racing_notice(settings)])
+            print(f"stallproxy: {', '.join(facts)}", file=sys.stderr)
         log = Log(level=settings.log_level, style=settings.log_format, stream=file)
         try:
             return loop.run(_run(command, arguments.set_env, settings, log), more_files=False)

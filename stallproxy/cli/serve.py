@@ -14,7 +14,7 @@ from stallproxy.cli import loop
 from stallproxy.config.addresses import is_loopback
 from stallproxy.config.settings import Settings
 from stallproxy.config.sources import add_flags, gather
-from stallproxy.config.units import format_duration
+from stallproxy.config.units import OFF, format_duration
 from stallproxy.server.proxy import Proxy
 from stallproxy.server.routes import PREFIX
 from stallproxy.trail.log import Log, log_record
@@ -55,12 +55,23 @@ async def _serve(settings: Settings, log: Log) -> None:
         await proxy.stop()
 
 
+def racing_notice(settings: Settings) -> str:
+    """Empty if nothing is raced."""
+    after = settings.race_after
+    if after == OFF or settings.observe or settings.attempts == 1:
+        return ""
+    shown = after if after == "auto" else format_duration(after)
+    return f"racing is on (race_after {shown}), and backups may be billed"
+
+
 def banner(settings: Settings, url: URL) -> str:
     gap = format_duration(settings.gap)
     if settings.gap != settings.gap_timeout:
         gap += " (follows first_timeout; set it to change that)"
     fallbacks = "".join(f", then {public(each.url)}" for each in settings.fallbacks or ())
     retries = f"attempts {settings.attempts}, hold {settings.hold}"
+    if racing := racing_notice(settings):
+        retries += f", {racing}"
     token = ", token required" if settings.token else ""
     return (
         f"stallproxy {__version__}\n"

@@ -9,6 +9,7 @@ from yarl import URL
 
 ENDPOINT: Final = "/chat/completions"
 """What people leave on the end of a base URL."""
+_PRIVATE_DOMAINS: Final = (".localhost", ".local", ".internal", ".lan", ".home.arpa")
 
 
 def is_loopback(host: str) -> bool:
@@ -16,6 +17,15 @@ def is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host.lower().rstrip(".").rpartition(".")[2] == "localhost"
+
+
+def is_private(host: str) -> bool:
+    """Whether the host is on this machine or its own network. Names are not looked up."""
+    try:
+        return not ip_address(host).is_global
+    except ValueError:
+        name = host.lower().rstrip(".")
+        return "." not in name or name.endswith(_PRIVATE_DOMAINS)
 
 
 def parse_base_url(text: str) -> URL:

@@ -12,14 +12,21 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 from yarl import URL
 
-from stallproxy.config.addresses import Fallback, parse_base_url, parse_fallbacks, parse_hosts
-from stallproxy.config.units import OFF, parse_duration, parse_size
+from stallproxy.config.addresses import (
+    Fallback,
+    is_private,
+    parse_base_url,
+    parse_fallbacks,
+    parse_hosts,
+)
+from stallproxy.config.units import OFF, parse_duration, parse_duration_or_auto, parse_size
 
 PREFIX: Final = "STALLPROXY_"
 PROFILES: Final[dict[str, dict[str, str]]] = {
     "hosted": {},
     "local": {"first_timeout": "30m", "gap_timeout": "10m", "progress_timeout": "60m"},
     "unattended": {"hold": "all", "attempts": "8", "backoff": "2s"},
+    "agent": {"hold": "tools", "header_wait": "45s", "race_after": "auto"},
 }
 _YES: Final = ("on", "true", "yes", "1")
 _NO: Final = ("off", "false", "no", "none", "0")
@@ -61,11 +68,21 @@ def _from_text(parse: Callable[[str], object]) -> PlainValidator:
 
 
 Duration = Annotated[float, _from_text(parse_duration)]
+DurationOrAuto = Annotated[float | Literal["auto"], _from_text(parse_duration_or_auto)]
 Size = Annotated[int, _from_text(parse_size)]
 BaseUrl = Annotated[URL, _from_text(parse_base_url)]
 Fallbacks = Annotated[tuple[Fallback, ...], _from_text(parse_fallbacks)]
 HoldMode = Literal["start", "tools", "all"]
 AnyCase = BeforeValidator(lambda value: str(value).lower())
+
+
+def _profile_defaults(given: dict[str, Any]) -> dict[str, str]:
+    defaults = PROFILES.get(str(given.get("profile")).lower(), {})
+    with suppress(ValueError):  # the field itself reports a bad URL
+        if is_private(parse_base_url(str(given.get("upstream"))).host or ""):
+            # A backup would compete with the first attempt for the same hardware.
+            return defaults | {"race_after": "off"}
+    return defaults
 
 
 def _setting(default: str | None, description: str, **more: Any) -> Any:
@@ -79,8 +96,8 @@ class Settings(BaseSettings):
     upstream: BaseUrl = Field(description="The base URL that the client used before")
     host: str = _setting("127.0.0.1", "The address to listen on")
     port: int = _setting("8484", "The port to listen on; 0 picks a free one", ge=0, le=65535)
-    profile: Annotated[Literal["hosted", "local", "unattended"], AnyCase] = _setting(
-        "hosted", "A set of defaults: hosted, local for slow prefill, or unattended for agents"
+    profile: Annotated[Literal["hosted", "local", "unattended", "agent"], AnyCase] = _setting(
+        "hosted", "A set of defaults: hosted, local for slow prefill, agent, or unattended"
     )
     connect_timeout: Duration = _setting("10s", "The longest wait for DNS, TCP and TLS")
     first_timeout: Duration = _setting("5m", "The longest silence before the first content")
@@ -102,6 +119,9 @@ class Settings(BaseSettings):
     )
     resume: Annotated[Literal["off", "assistant", "vllm", "prefix", "partial"], AnyCase] = _setting(
         "off", "How the upstream continues a partial answer: assistant, vllm, prefix or partial"
+    )
+    race_after: DurationOrAuto = _setting(
+        "off", "After this long without content, or auto, start a backup, which may be billed"
     )
     hedge_after: Duration = _setting("off", "With no content by then, race a second attempt")
     fallbacks: Fallbacks | None = _setting(
@@ -155,8 +175,7 @@ class Settings(BaseSettings):
     def _apply_profile(
         cls, given: dict[str, Any], validate: Callable[[dict[str, Any]], "Settings"]
     ) -> "Settings":
-        defaults = PROFILES.get(str(given.get("profile")).lower(), {})
-        settings = validate(defaults | given)
+        settings = validate(_profile_defaults(given) | given)
         settings.model_fields_set.intersection_update(given)
         return settings
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Final
+from typing import Final, Literal
 
 OFF: Final = math.inf
 """A clock that is switched off. Infinity, so that deadlines need no special case."""
@@ -38,6 +38,15 @@ def parse_duration(text: str) -> float:
     if not terms or any(unit not in _SECONDS for _, unit in terms):
         raise ValueError("write a duration such as 500ms, 90s, 1.5m or 1h30m, or off")
     return sum(float(number) * _SECONDS[unit] for number, unit in terms) or OFF
+
+
+def parse_duration_or_auto(text: str) -> float | Literal["auto"]:
+    if text.strip().lower() == "auto":
+        return "auto"
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise ValueError(f"it takes auto or a duration: {error}") from None
 
 
 def _likely_duration(number: str) -> str:

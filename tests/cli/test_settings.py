@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from stallproxy.cli.serve import racing_notice
 from stallproxy.config.settings import Settings, SettingsError
 from stallproxy.config.sources import gather
 from stallproxy.config.units import OFF, format_duration, parse_duration, parse_size
@@ -44,6 +45,7 @@ def test_sizes():
         ("gap_timeout", "-1s", "such as 500ms"),
         ("gap_timeout", "1,5m", "such as 500ms"),
         ("gap_timeout", "1m30", "such as 500ms"),
+        ("race_after", "on", "auto or a duration"),
         ("max_frame_size", "64", "64MiB"),
         ("upstream", "api.openai.com/v1", "write https://api.openai.com/v1"),
         ("upstream", "localhost:11434", "write http://localhost:11434"),
@@ -94,6 +96,22 @@ def test_a_profile_gives_defaults_only(load):
 )
 def test_a_default_gap_follows_first_timeout(load, given, gap):
     assert load(upstream=URL, **given).gap == gap
+
+
+@pytest.mark.parametrize(
+    ("host", "given", "race_after"),
+    [
+        ("llm.test", {}, "auto"),
+        ("llm.test", {"race_after": "off"}, OFF),
+        ("127.0.0.1", {"race_after": "Auto"}, "auto"),
+        ("127.0.0.1", {"race_after": "3s"}, 3),
+        *[(host, {}, OFF) for host in ("localhost", "[::1]", "192.168.1.2", "gpu", "gpu.local")],
+    ],
+)
+def test_the_agent_profile_races_only_a_public_upstream(load, host, given, race_after):
+    settings = load(upstream=f"http://{host}/v1", profile="agent", **given)
+    assert (settings.hold, settings.header_wait, settings.race_after) == ("tools", 45, race_after)
+    assert ("may be billed" in racing_notice(settings)) == (race_after != OFF)
 
 
 def test_an_endpoint_given_as_upstream_is_trimmed_with_a_warning(load):
