@@ -21,7 +21,7 @@ with atheris.instrument_imports(include=["stallproxy"]):
     from stallproxy.dialects.framing import SSEFramer
     from stallproxy.dialects.request import Request
     from stallproxy.mock.samples import SAMPLES, chat_chunk
-    from stallproxy.relay.clocks import Clocks, for_headers
+    from stallproxy.relay.clocks import Clocks, for_stream
     from stallproxy.relay.watch import Watch
 
 POLICY = policy_of(Settings.model_validate({"upstream": "http://unused.invalid"}))
@@ -30,7 +30,7 @@ VALUES = ["null", "true", "[]", "{}", '""', "0", "-1", "1e999", "NaN", '"\\ud800
 
 
 def watched(dialect: type[Dialect], reads: list[bytes]) -> tuple[list[Frame], object]:
-    clocks = Clocks(for_headers(POLICY), 0)
+    clocks = Clocks(for_stream(POLICY), 0)
     watch, frames = Watch(dialect, Request(), POLICY, clocks), list[Frame]()
     for data in reads:
         frames += [] if watch.ending else watch.feed(data, 0)

@@ -1,5 +1,7 @@
 """The settings as the relay sees them."""
 
+from typing import Final
+
 import msgspec
 
 from stallproxy.config.settings import HoldMode, Settings
@@ -22,15 +24,24 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     hold: HoldMode
     resume: str
     hedge_after: float
+    race_after: float
+    race_is_learned: bool = False
+    """The setting is `auto`, and `race_after` is only a floor."""
     notices: bool
     mirror_reasoning: bool
     max_frame_size: int
     max_hold_size: int
 
 
-def policy_of(settings: Settings) -> Policy:
-    values = {name: getattr(settings, name) for name in Policy.__struct_fields__}
+_SETTINGS: Final = [name for name in Policy.__struct_fields__ if name in Settings.model_fields]
+
+
+def policy_of(settings: Settings, *, race_no_sooner: float = 0.0) -> Policy:
+    values = {name: getattr(settings, name) for name in _SETTINGS}
     values["gap_timeout"] = settings.gap
+    if settings.race_after == "auto":
+        values |= {"race_after": 0.0, "race_is_learned": True}
+    values["race_after"] = max(values["race_after"], race_no_sooner)
     if settings.backoff == OFF:
         values["backoff"] = 0.0
     if settings.observe:

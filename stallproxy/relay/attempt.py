@@ -23,6 +23,18 @@ _FRAME_OVERHEAD: Final = 128
 """The memory that a frame takes beyond its bytes."""
 
 
+class Role(Enum):
+    """Why an attempt was begun."""
+
+    IN_TURN = auto()
+    """It is the first attempt, or a retry."""
+    HEDGE = auto()
+    BACKUP = auto()
+    """It is a backup that `race_after` asked for, and that can be joined on."""
+    WITNESS = auto()
+    """It is such a backup, but it can only show that the client should ask again."""
+
+
 class Phase(Enum):
     CONNECTING = auto()
     WAITING = auto()
@@ -45,6 +57,7 @@ class Attempt:
 
     def __init__(
         self,
+        role: Role,
         route: Route,
         policy: Policy,
         dialect: type[Dialect],
@@ -58,8 +71,9 @@ class Attempt:
         """What it asks for in place of the client's request, if it resumes an answer."""
         self.continues = False
         """The client has content from an earlier attempt, so this one may have nothing to add."""
+        self.role = role
         self.leads = False
-        """Until it does, it is a backup and keeps all its frames."""
+        """Until it does, it keeps all its frames."""
         self.hold: Hold | None = None
         self.head: Head | None = None
         self.watch: Watch | None = None
@@ -97,6 +111,19 @@ class Attempt:
         return self.watch is not None and self.watch.has_content
 
     @property
+    def content_frames(self) -> int:
+        return self.watch.content_frames if self.watch else 0
+
+    @property
+    def has_finished_answer(self) -> bool:
+        return self.watch is not None and self.watch.has_content and self.watch.finished
+
+    @property
+    def is_spare(self) -> bool:
+        """It is a backup that has not won, so it spends none of `attempts`."""
+        return self.role in (Role.BACKUP, Role.WITNESS) and not self.leads
+
+    @property
     def verdict(self) -> Ending | None:
         """The ending, or what is clear of it before the rest of the body has been read."""
         if self._refusal or self.ending:
@@ -115,9 +142,9 @@ class Attempt:
         if head.status >= 300:
             self.phase = Phase.READING_ERROR
             self.clocks.progressed(now)
-            self.clocks.allowances = allow.for_error_body(self.policy)
+            self.clocks.allow(allow.for_error_body(self.policy), now)
         elif not (head.watchable and self._request.wants_stream):
-            self.clocks.allowances = allow.for_body(self.policy)
+            self.clocks.allow(allow.for_body(self.policy), now)
         self._sniff(now)
 
     def on_bytes(self, data: bytes, now: float) -> None:
@@ -193,25 +220,26 @@ class Attempt:
         if head and self.phase is Phase.READING_ERROR:
             if (body := error_body(head, self._start, complete)) is not None:
                 self._refusal = http_error(head, body, from_fallback=self.route.is_fallback)
-                self._pass_through()
+                self._pass_through(now)
         elif head and self.phase is Phase.SNIFFING:
             shape = shape_of(head, self._start, self._dialect, self._request, complete)
             if shape is Shape.OTHER:
-                self._pass_through()
+                self._pass_through(now)
             elif isinstance(shape, NotAStream):
                 self._cut(not_a_stream(*shape), now)
                 if not self.ending:  # it was spared
-                    self._pass_through()
+                    self._pass_through(now)
             elif shape is not Shape.UNCLEAR:
                 self._stream(shape, head.encoding, now)
 
-    def _pass_through(self) -> None:
+    def _pass_through(self, now: float) -> None:
         self.phase, self._start = Phase.PASSTHROUGH, b""
-        self.clocks.allowances = allow.for_body(self.policy)
+        self.clocks.allow(allow.for_body(self.policy), now)
 
     def _stream(self, dialect: type[Dialect], encoding: str, now: float) -> None:
         self.phase, start, self._start = Phase.STREAMING, self._start, b""
         self.raw = self.raw if self.policy.observe else b""
+        self.clocks.allow(allow.for_stream(self.policy), now)
         self.watch = Watch(dialect, self._request, self.policy, self.clocks)
         self.watch.continues = self.continues
         self._inflater = Inflater(encoding) if encoding else None
@@ -276,7 +304,7 @@ class Attempt:
             self.spared = ending
         if self.watch and self.watch.ending:
             self.has_backlog = False
-            self._pass_through()
+            self._pass_through(now)
         return None
 
     def _note_state(self, now: float) -> None:

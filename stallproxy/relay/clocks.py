@@ -6,6 +6,8 @@
    busy, the socket is read in between and the upstream is not blamed.
 """
 
+from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Final, NamedTuple
 
 from stallproxy.config.policy import Policy
@@ -25,27 +27,46 @@ class Allowance(NamedTuple):
 UNLIMITED: Final = Allowance(OFF)
 
 
+class Period(Enum):
+    """The parts of a stream, whose healthy waits differ."""
+
+    BEFORE_CONTENT = auto()
+    STEADY = auto()
+    PATIENT = auto()
+    FINISHED = auto()
+
+
 class Allowances(NamedTuple):
     silence: Allowance
     progress: Allowance
+    period: Period = Period.BEFORE_CONTENT
+
+
+@dataclass(slots=True)
+class Waits:
+    """The longest that each clock has run."""
+
+    silence: float = 0.0
+    progress: float = 0.0
 
 
 def for_stream(policy: Policy, *, content: bool = False, patient: bool = False) -> Allowances:
-    silence = Allowance(policy.gap_timeout, "gap_timeout")
+    progress = Allowance(policy.progress_timeout, "progress_timeout")
     if not content:
-        silence = Allowance(policy.first_timeout, "first_timeout")
+        first = Allowance(policy.first_timeout, "first_timeout")
+        return Allowances(max(first, _patient_gap(policy)) if patient else first, progress)
     if patient:
-        silence = _patient_gap(policy) if content else max(silence, _patient_gap(policy))
-    return Allowances(silence, Allowance(policy.progress_timeout, "progress_timeout"))
+        return Allowances(_patient_gap(policy), progress, Period.PATIENT)
+    return Allowances(Allowance(policy.gap_timeout, "gap_timeout"), progress, Period.STEADY)
 
 
 def for_finished_answer(policy: Policy) -> Allowances:
-    return Allowances(UNLIMITED, Allowance(min(FINISH_GRACE, policy.gap_timeout)))
+    return Allowances(UNLIMITED, Allowance(min(FINISH_GRACE, policy.gap_timeout)), Period.FINISHED)
 
 
 def for_answer_that_may_go_on(policy: Policy, *, patient: bool) -> Allowances:
     gap = _patient_gap(policy).seconds if patient else policy.gap_timeout
-    return Allowances(UNLIMITED, Allowance(min(gap, policy.progress_timeout)))
+    return Allowances(UNLIMITED, Allowance(min(gap, policy.progress_timeout)), Period.FINISHED)
 
 
 def for_headers(policy: Policy) -> Allowances:
@@ -59,7 +80,7 @@ def for_body(policy: Policy) -> Allowances:
 
 def for_error_body(policy: Policy) -> Allowances:
     """The status is known, and its message is not worth a long wait."""
-    return Allowances(UNLIMITED, Allowance(min(FINISH_GRACE, policy.gap_timeout)))
+    return Allowances(UNLIMITED, Allowance(min(FINISH_GRACE, policy.gap_timeout)), Period.FINISHED)
 
 
 def _patient_gap(policy: Policy) -> Allowance:
@@ -75,12 +96,24 @@ class Clocks:
     def __init__(self, allowances: Allowances, now: float) -> None:
         self.allowances = allowances
         self.paused_total = 0.0
-        self.longest_silence = 0.0
+        self.progress_at = self._heard_at = now
+        self._waits = Waits()
+        self.longest = {allowances.period: self._waits}
         self._paused_at: float | None = None
-        self._heard_at = self._progress_at = now
         self._second_look_at = -OFF
         self._remarked_on: float | None = None
         self._stopped = False
+
+    @property
+    def longest_gap(self) -> float:
+        """The longest silence after the first content."""
+        later = (w for period, w in self.longest.items() if period is not Period.BEFORE_CONTENT)
+        return max((waits.silence for waits in later), default=0.0)
+
+    def allow(self, allowances: Allowances, now: float) -> None:
+        self._waits.progress = max(self._waits.progress, self.since_progress(now))
+        self.allowances = allowances
+        self._waits = self.longest.setdefault(allowances.period, Waits())
 
     def pause(self, now: float) -> None:
         if self._paused_at is None:
@@ -97,17 +130,21 @@ class Clocks:
 
     def heard(self, now: float) -> None:
         moment = (now if self._paused_at is None else self._paused_at) - self.paused_total
-        if moment - self._heard_at > self.longest_silence:
-            self.longest_silence = moment - self._heard_at
+        if moment - self._heard_at > self._waits.silence:
+            self._waits.silence = moment - self._heard_at
         self._heard_at = moment
 
     def progressed(self, now: float) -> None:
-        self._progress_at = (
-            now if self._paused_at is None else self._paused_at
-        ) - self.paused_total
+        moment = (now if self._paused_at is None else self._paused_at) - self.paused_total
+        if moment - self.progress_at > self._waits.progress:
+            self._waits.progress = moment - self.progress_at
+        self.progress_at = moment
 
     def silence(self, now: float) -> float:
         return self._charged(now) - self._heard_at
+
+    def since_progress(self, now: float) -> float:
+        return self._charged(now) - self.progress_at
 
     def next_check(self) -> float:
         """When `check` could next find something, if the clocks keep running."""
@@ -137,15 +174,14 @@ class Clocks:
             return _ran_out(Fault.STALLED, "stalled: no output", self.allowances.silence)
         return _ran_out(Fault.NO_PROGRESS, "made no progress: no content", self.allowances.progress)
 
-    def _deadlines(self) -> tuple[float, float]:
-        if self._stopped:
-            return OFF, OFF
-        silence, progress = self.allowances
+    def deadlines(self, silence: float, progress: float) -> tuple[float, float]:
+        """When each clock will have run for so long, if nothing resets or pauses it."""
         paused = self.paused_total
-        return (
-            self._heard_at + paused + silence.seconds,
-            self._progress_at + paused + progress.seconds,
-        )
+        return self._heard_at + paused + silence, self.progress_at + paused + progress
+
+    def _deadlines(self) -> tuple[float, float]:
+        silence, progress, _ = self.allowances
+        return (OFF, OFF) if self._stopped else self.deadlines(silence.seconds, progress.seconds)
 
     def _charged(self, now: float) -> float:
         return (now if self._paused_at is None else self._paused_at) - self.paused_total

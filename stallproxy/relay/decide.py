@@ -35,7 +35,7 @@ class Past(NamedTuple):
 
 class Situation(NamedTuple):
     history: Sequence[Past]
-    """Every attempt so far, in the order in which they began."""
+    """The attempts that count towards `attempts`, in the order in which they began."""
     seam: Seam | None
     started: bool
     """A 200 has gone to the client."""
@@ -70,6 +70,21 @@ def plan_hedge(situation: Situation) -> Plan | None:
     return plan if plan and not plan.wait else None
 
 
+def plan_backup(leader: Route, situation: Situation) -> Plan | None:
+    """It asks the same model, at the next upstream that has it or else at the leader's."""
+    routes, now = situation.routes, situation.now
+    if len(situation.history) >= situation.policy.attempts:
+        return None  # it would spend one of them if it won
+    for route in _turns_after(leader, routes):
+        if (
+            route.model == leader.model
+            and not route.is_barred(now)
+            and not _wait_asked(route, situation)
+        ):
+            return Plan(route)
+    return None
+
+
 def _worth_retrying(ending: Ending, situation: Situation) -> bool:
     if not ending.transient or (ending.sent and situation.seam is None):
         return False
@@ -87,13 +102,22 @@ def _next_turn(situation: Situation) -> Plan | None:
         return None
     # After nothing but skipped fallbacks, the next attempt is the request's first real one.
     is_retry = not all(past.ending and past.ending.declined for past in history)
-    turn = routes.index(history[-1].route) + 1
-    for route in (*routes[turn:], *routes[:turn]):
-        own = [past for past in history if past.route is route]
-        slow_starts = sum(past.slow_start for past in own)
-        asked = [past.ended_at + past.ending.retry_after for past in own if past.ending]
-        wait = max([now, *asked]) - now
+    for route in _turns_after(history[-1].route, routes):
+        slow_starts = sum(past.slow_start for past in history if past.route is route)
+        wait = _wait_asked(route, situation)
         rested = slow_starts < MAX_SLOW_STARTS and wait <= MAX_RETRY_AFTER
         if rested and not (is_retry and route.is_barred(now)):
             return Plan(route, wait, stretch=2 if slow_starts else 1)
     return None
+
+
+def _turns_after(last: Route, routes: Sequence[Route]) -> Sequence[Route]:
+    turn = routes.index(last) + 1
+    return (*routes[turn:], *routes[:turn])
+
+
+def _wait_asked(route: Route, situation: Situation) -> float:
+    """What is left of any Retry-After that it has sent."""
+    own = [past for past in situation.history if past.route is route]
+    asked = [past.ended_at + past.ending.retry_after for past in own if past.ending]
+    return max([situation.now, *asked]) - situation.now

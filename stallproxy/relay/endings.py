@@ -36,6 +36,8 @@ class Ending:
     """`status` is the upstream's own."""
     declined: bool = False
     """The upstream refused something that the proxy chose, such as a fallback's key."""
+    outrun: bool = False
+    """No timeout expired, but a backup did better."""
     retry_after: float = 0.0
 
     @property
@@ -75,6 +77,13 @@ OUT_OF_FILES: Final = Ending(
 
 def truncated(how: str, quote: str | None = None) -> Ending:
     return Ending(fault=Fault.TRUNCATED, what=f"upstream stream truncated: {how}", quote=quote)
+
+
+def outrun(waited: float) -> Ending:
+    # Some agents decide on their own retry by the words "stream stalled" or "stream timeout".
+    what = f"upstream stream stalled: no content for {seconds(waited)}, a stream timeout"
+    advice = "A backup attempt did better meanwhile. Raise race_after to wait longer"
+    return Ending(fault=Fault.STALLED, status=504, what=what, advice=advice, outrun=True)
 
 
 def unreachable(why: str, *, advice: str = "Check upstream", status: int = 502) -> Ending:

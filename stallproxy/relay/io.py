@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Protocol
 
 from stallproxy.dialects.shape import Head
+from stallproxy.relay.clocks import Allowances
 
 if TYPE_CHECKING:
     from stallproxy.relay.attempt import Attempt
@@ -42,6 +43,8 @@ class IO(Protocol):
 
     def log(self, event: str, **facts: object) -> None: ...
 
+    def count_race(self, result: str) -> None: ...
+
 
 class Route(Protocol):
     """An upstream that this request may go to, and what is known of it from other requests."""
@@ -52,6 +55,10 @@ class Route(Protocol):
     @property
     def is_fallback(self) -> bool: ...
 
+    @property
+    def model(self) -> str | None:
+        """The model that it is asked for."""
+
     def is_barred(self, now: float) -> bool:
         """Whether it is in an outage, which retries would only multiply."""
 
@@ -61,3 +68,13 @@ class Route(Protocol):
     def begin(self, attempt: "Attempt") -> None: ...
 
     def end(self, attempt: "Attempt", now: float) -> None: ...
+
+    def suspicious_waits(self, allowances: Allowances) -> tuple[float, float]:
+        """The waits for any byte and for content that its healthy streams do not have."""
+
+    def allows_backup(self, *, joins: bool) -> bool:
+        """Whether its budget has room for a backup, which `joins` the reply or restarts it."""
+
+    def note_backup(self) -> None: ...
+
+    def note_win(self, *, joins: bool) -> None: ...

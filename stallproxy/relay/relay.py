@@ -10,17 +10,18 @@ import msgspec
 
 from stallproxy.config.policy import Policy
 from stallproxy.config.units import OFF, millis
-from stallproxy.dialects import Seam, Splicer
+from stallproxy.dialects import Continuation, Seam, Splicer
 from stallproxy.dialects.base import REASONING, Dialect, Failure, Frame, Seen
 from stallproxy.dialects.request import Request
 from stallproxy.dialects.shape import Head
-from stallproxy.relay import race
-from stallproxy.relay.attempt import Attempt, Phase
+from stallproxy.relay.attempt import Attempt, Phase, Role
 from stallproxy.relay.budget import Claims
-from stallproxy.relay.decide import Past, Plan, Situation, plan_hedge, plan_retry
-from stallproxy.relay.endings import ABANDONED, SHUTDOWN, Ending, explain, not_a_stream
+from stallproxy.relay.clocks import Period
+from stallproxy.relay.decide import Past, Plan, Situation, plan_backup, plan_hedge, plan_retry
+from stallproxy.relay.endings import ABANDONED, SHUTDOWN, Ending, explain, not_a_stream, outrun
 from stallproxy.relay.hold import Hold
 from stallproxy.relay.io import IO, Route
+from stallproxy.relay.race import Race, Result
 from stallproxy.relay.refusals import retry_advice
 from stallproxy.relay.reply import Reply
 
@@ -43,7 +44,6 @@ class Relay:
     ) -> None:
         self.reply = Reply(io, policy, Seen(dialect, request.client), claims.new(), now)
         self.attempts: list[Attempt] = []
-        self.backup: Attempt | None = None
         self.retry_at = OFF
         self.failure: Ending | None = None
         """The fault that the client was told of."""
@@ -56,7 +56,7 @@ class Relay:
         self._open: list[Attempt] = []
         """The attempts that have a connection: the leader, and perhaps a backup."""
         self._plan = Plan(routes[0])
-        self._hedge_at = OFF
+        self.race = Race(policy, allowed=self._may_retry)
         self._is_committed = False
         """The leader's reply goes to the client, whatever it turns out to be."""
         self.leader: Attempt
@@ -86,7 +86,7 @@ class Relay:
         attempt.on_bytes(data, now)
         # Most reads only add frames to a stream. Every change of phase brings new allowances.
         same_phase = attempt.clocks.allowances is allowances and not attempt.ending
-        if not same_phase or self.backup or attempt.raw or attempt.has_backlog:
+        if not same_phase or self.race.backup or attempt.raw or attempt.has_backlog:
             self._advance(now)
         elif frames := attempt.releasable():
             self._send(frames, now)
@@ -101,14 +101,18 @@ class Relay:
                 silence, limit = attempt.clocks.silence(now), attempt.clocks.allowances.silence
                 self._io.log("silence", silence_ms=millis(silence), limit_ms=millis(limit.seconds))
             attempt.on_timer(now)
+        self._advance(now)
+        if self.reply.ended:
+            return
         if now >= self.retry_at:
             self._retry(now)
-        elif now >= self._hedge_at:
+        elif now >= self.race.hedge_at:
             self._hedge(now)
-        self._advance(now)
-        if not self.reply.ended and now >= self.reply.next_heartbeat:
+        elif now >= self._next_backup(now):
+            self._back_up(now)
+        if now >= self.reply.next_heartbeat:
             self.reply.beat(self.leader.hold.identity if self.leader.hold else None, now)
-            self._schedule(now)
+        self._schedule(now)
 
     def on_client_paused(self, paused: bool, now: float) -> None:
         """The sockets and the clocks stop together, so a slow client is never taken for a stall."""
@@ -116,7 +120,7 @@ class Relay:
         self._schedule(now)
 
     def on_shutdown(self, now: float) -> None:
-        self._drop_backup(now)
+        self._end_race(Result.NEEDLESS, now)
         if self._open:
             self.leader.end(SHUTDOWN, now)
             self._advance(now)
@@ -125,7 +129,7 @@ class Relay:
 
     def close(self, now: float) -> None:
         """Let go of everything. The reply is over, or the client has left."""
-        self._drop_backup(now)
+        self._end_race(Result.NEEDLESS, now)
         if self._open:
             self.leader.end(ABANDONED, now)
             self._close(self.leader, now)
@@ -133,8 +137,8 @@ class Relay:
     # What follows from an event
 
     def _advance(self, now: float) -> None:
-        if self.backup and (result := race.judge(self.leader, self.backup)):
-            self._settle_race(self.backup, result, now)
+        if backup := self.race.backup:
+            self._end_race(self.race.judge(self.leader, backup, joins=self._joins(backup)), now)
         if self._open:
             self._deliver(now)
             if not self._is_committed and (verdict := self.leader.verdict):
@@ -172,15 +176,13 @@ class Relay:
         self.reply.send(frames, now)
         if self._seam:
             self._seam = self._splicer.seam_after(frames, self.reply.seen)
-            if not self._seam:
+            if not self._seam and not (self.race.is_on and self._request.client.retries):
                 self._io.release_body()
 
     def _decide(self, verdict: Ending, now: float) -> None:
         """Retry, send an error of our own, or relay the leader's reply as it is."""
-        leader, seam, continuation = self.leader, self._seam, None
-        if seam is Seam.RESUME and verdict.transient:
-            continuation = self._splicer.continuation(self._io.request_body())
-            seam = seam if continuation else None
+        leader = self.leader
+        seam, continuation = self._usable_seam() if verdict.transient else (None, None)
         if plan := plan_retry(verdict, self._situation(seam, now)):
             self._discard(leader, now)
             self._prepare_retry(plan._replace(continuation=continuation), verdict, now)
@@ -230,7 +232,7 @@ class Relay:
         """Pause or resume each socket with its clocks, and set the timer for what is due next."""
         if self.reply.ended:
             return
-        due = min(self.retry_at, self._hedge_at, self.reply.next_heartbeat)
+        due = min(self.retry_at, self.race.hedge_at, self.reply.next_heartbeat)
         for attempt in self._open:
             self._io.pause(attempt, self.reply.paused or attempt.has_backlog)
             if self.reply.paused:
@@ -238,7 +240,7 @@ class Relay:
             else:
                 attempt.clocks.resume(now)
                 due = min(due, attempt.next_timer(now))
-        self._io.wake_by(due)
+        self._io.wake_by(min(due, self._next_backup(now)))
 
     # Beginning and ending attempts
 
@@ -246,6 +248,7 @@ class Relay:
         history = [
             Past(each.route, each.verdict, each.has_content, each.ended if each.ending else now)
             for each in self.attempts
+            if not each.is_spare
         ]
         return Situation(
             history=history,
@@ -257,10 +260,17 @@ class Relay:
             chance=self._random.random(),
         )
 
+    def _usable_seam(self) -> tuple[Seam | None, Continuation | None]:
+        """Whether a request can be resumed shows only when its body is read in full."""
+        if self._seam is not Seam.RESUME:
+            return self._seam, None
+        continuation = self._splicer.continuation(self._io.request_body())
+        return self._seam if continuation else None, continuation
+
     def _prepare_retry(self, plan: Plan, verdict: Ending, now: float) -> None:
-        self._plan, self.retry_at, self._hedge_at = plan, now + plan.wait, OFF
-        number = len(self.attempts) + 1
+        self._plan, self.retry_at, self.race.hedge_at = plan, now + plan.wait, OFF
         if self._policy.notices and self._seam:
+            number = sum(not each.is_spare for each in self.attempts) + 1
             words = f"{verdict.fault}, attempt {number} of {self._policy.attempts}"
             if notice := self._splicer.notice(words, self.reply.seen, self._request_id):
                 self._send([notice], now)
@@ -269,26 +279,18 @@ class Relay:
     def _retry(self, now: float) -> None:
         """Begin the planned attempt, which may be the first."""
         self.retry_at = OFF
-        self._hedge_at = now + self._policy.hedge_after if self._seam else OFF
-        self._lead(self._begin(self._plan, now))
-
-    def _hedge(self, now: float) -> None:
-        self._hedge_at, leader = OFF, self.leader
-        if leader.has_content or leader.verdict:
-            return
-        if plan := plan_hedge(self._situation(self._seam, now)):
-            self._announce("hedge", plan, now)
-            self.backup = self._begin(plan._replace(continuation=leader.continuation), now)
+        self.race.hedge_at = now + self._policy.hedge_after if self._seam else OFF
+        self._lead(self._begin(Role.IN_TURN, self._plan, now))
 
     def _announce(self, event: str, plan: Plan, now: float) -> None:
         plan.route.note_retry(now)
         number, wait_ms = len(self.attempts) + 1, millis(plan.wait)
         self._io.log(event, attempt=number, upstream=plan.route.name, wait_ms=wait_ms)
 
-    def _begin(self, plan: Plan, now: float) -> Attempt:
+    def _begin(self, role: Role, plan: Plan, now: float) -> Attempt:
         first_timeout = self._policy.first_timeout * plan.stretch
         policy = msgspec.structs.replace(self._policy, first_timeout=first_timeout)
-        attempt = Attempt(plan.route, policy, self._dialect, self._request, self._claims, now)
+        attempt = Attempt(role, plan.route, policy, self._dialect, self._request, self._claims, now)
         attempt.continuation = plan.continuation
         attempt.continues = self.reply.seen.most >= REASONING
         self.attempts.append(attempt)
@@ -305,19 +307,6 @@ class Relay:
         splice = self._splicer.splice(self.reply.seen, attempt.continuation)
         attempt.lead(None if policy.observe else hold, splice)
 
-    def _settle_race(self, backup: Attempt, result: race.Result, now: float) -> None:
-        if result is race.Result.WON and self._seam:
-            self._discard(self.leader, now)
-            self.backup = None
-            self._lead(backup)
-        else:
-            self._drop_backup(now)
-
-    def _drop_backup(self, now: float) -> None:
-        if self.backup:
-            self._discard(self.backup, now)
-            self.backup = None
-
     def _discard(self, attempt: Attempt, now: float, ending: Ending | None = None) -> None:
         """End an attempt whose reply is not wanted, with whatever stands against it."""
         if attempt in self._open:
@@ -329,3 +318,60 @@ class Relay:
         self._io.close(attempt)
         attempt.route.end(attempt, now)
         attempt.release_buffers()
+
+    # Backups
+
+    def _hedge(self, now: float) -> None:
+        self.race.hedge_at, leader = OFF, self.leader
+        if self.race.backup or leader.has_content or self._is_committed:
+            return
+        if plan := plan_hedge(self._situation(self._seam, now)):
+            self._announce("hedge", plan, now)
+            plan = plan._replace(continuation=leader.continuation)
+            self.race.start(leader, self._begin(Role.HEDGE, plan, now))
+
+    def _next_backup(self, now: float) -> float:
+        waits_for_leader = self._open and not self._is_committed and not self.reply.paused
+        return self.race.next_timer(self.leader, now) if waits_for_leader else OFF
+
+    def _back_up(self, now: float) -> None:
+        leader = self.leader
+        # In a patient period the leader may be buffering a tool call, which a prefill would lose.
+        may_buffer = self._seam is Seam.RESUME and leader.clocks.allowances.period is Period.PATIENT
+        seam, continuation = (None, None) if may_buffer else self._usable_seam()
+        can_restart = self._request.client.retries and self.reply.seen.dialect.recoverable
+        allowed = (seam or can_restart) and leader.route.allows_backup(joins=bool(seam))
+        if not allowed or not (plan := plan_backup(leader.route, self._situation(seam, now))):
+            return self.race.postpone(leader, now)
+        self._announce("backup", plan, now)
+        leader.route.note_backup()
+        role = Role.BACKUP if seam else Role.WITNESS
+        return self.race.start(
+            leader, self._begin(role, plan._replace(continuation=continuation), now)
+        )
+
+    def _joins(self, backup: Attempt) -> bool:
+        """A hold that overflows can send frames, and so take the seam away, during a race."""
+        as_planned = (self._seam is Seam.RESUME) == (backup.continuation is not None)
+        return backup.role is not Role.WITNESS and self._seam is not None and as_planned
+
+    def _end_race(self, result: Result | None, now: float) -> None:
+        leader, backup = self.leader, self.race.backup
+        if not (backup and result):
+            return None
+        joins = self._joins(backup)
+        if result is Result.WON and not joins and backup.role is not Role.WITNESS:
+            result = Result.NEEDLESS
+        self.race.backup = None
+        self._io.count_race(result)
+        if result is not Result.WON:
+            return self._discard(backup, now)
+        lost = None
+        if backup.role is not Role.HEDGE:
+            leader.route.note_win(joins=joins)
+            lost = leader.verdict or outrun(leader.clocks.since_progress(now))
+        if lost and not joins:  # only the client can take back what it has shown
+            self._discard(backup, now)
+            return self._fail(lost, now)
+        self._discard(leader, now, lost)
+        return self._lead(backup)

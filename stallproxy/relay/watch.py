@@ -35,7 +35,7 @@ class Watch:
     ) -> None:
         self.reader = dialect(request)
         self.most = KEEPALIVE
-        self.chunks = 0
+        self.chunks = self.content_frames = 0
         self.continues = False
         """The client has content from an earlier attempt, so this one may have nothing to add."""
         self.first_content_at: float | None = None
@@ -48,7 +48,6 @@ class Watch:
         self._policy = policy
         self._clocks = clocks
         self._phase = (False, False, OPEN)
-        clocks.allowances = allow.for_stream(policy)
 
     @property
     def has_content(self) -> bool:
@@ -131,11 +130,11 @@ class Watch:
         else:
             return self._frame(raw, KEEPALIVE)
         if kind >= REASONING:
+            self.content_frames += 1
             if reader.blank_run <= MAX_BLANK_RUN:
                 self._clocks.progressed(now)
             if self.first_content_at is None:
                 self.first_content_at = now
-                self._clocks.longest_silence = 0.0
         if kind > self.most:
             self.most = kind
         phase = (self.first_content_at is not None, reader.patient, reader.stage)
@@ -162,16 +161,16 @@ class Watch:
         was_finished = self._phase[2] >= FINISHED
         content, patient, stage = self._phase = phase
         if stage < FINISHED:
-            self._clocks.allowances = allow.for_stream(
-                self._policy, content=content, patient=patient
+            self._clocks.allow(
+                allow.for_stream(self._policy, content=content, patient=patient), now
             )
             return
         if not was_finished:
             self._clocks.progressed(now)
         if self.reader.goes_on_after_finish and stage < ENDED:
-            self._clocks.allowances = allow.for_answer_that_may_go_on(self._policy, patient=patient)
+            self._clocks.allow(allow.for_answer_that_may_go_on(self._policy, patient=patient), now)
         else:
-            self._clocks.allowances = allow.for_finished_answer(self._policy)
+            self._clocks.allow(allow.for_finished_answer(self._policy), now)
 
     def _parses(self, remainder: bytes) -> bool:
         data = self._framer.data(remainder) or self._bare_json(remainder)

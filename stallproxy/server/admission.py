@@ -3,6 +3,7 @@
 import asyncio
 import re
 import secrets
+from collections import Counter
 from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any, Final, get_args
@@ -56,6 +57,8 @@ class Shared:
         self.client = Client(settings, environ)
         self.budget = Budget(settings.max_buffered)
         self.inflating = asyncio.Lock()
+        self.backups = Counter[str]()
+        """How the races ended."""
         self.draining = False
 
 
@@ -65,6 +68,7 @@ async def admit(
     """Raises RejectedError if the proxy has to answer the request itself."""
     _check(http, shared.settings, shared.via)
     settings = _overridden(shared.settings, http.headers)
+    race_after = _header(http.headers, "race_after", parse_duration) or 0.0
     targets = _allowed(shared.targets, http.headers, settings)
     body = await read_body(http, settings, claim)
     encoding = encoding_of(http.headers)
@@ -90,7 +94,7 @@ async def admit(
         request=request,
     )
     routes = shared.router.routes(targets, request, monotonic(), portable=portable)
-    return incoming, policy_of(settings), routes
+    return incoming, policy_of(settings, race_no_sooner=race_after), routes
 
 
 def _allowed(targets: list[Target], headers: MultiMapping[str], settings: Settings) -> list[Target]:
@@ -119,14 +123,16 @@ def _check(http: web.BaseRequest, settings: Settings, via: str) -> None:
 
 
 def _overridden(settings: Settings, headers: MultiMapping[str]) -> Settings:
-    changes = {}
-    for name, parse in OVERRIDES.items():
-        header = f"X-Stallproxy-{name.replace('_', '-').title()}"
-        if value := headers.get(header, "").strip():
-            try:
-                changes[name] = parse(value)
-            except ValueError as error:
-                raise RejectedError(400, "bad_request", f"{header}: {error}") from None
+    given = {name: _header(headers, name, parse) for name, parse in OVERRIDES.items()}
+    changes = {name: value for name, value in given.items() if value is not None}
     if "attempts" in changes:  # a client may spend less of the operator's money, not more
         changes["attempts"] = min(changes["attempts"], settings.attempts)
     return settings.model_copy(update=changes) if changes else settings
+
+
+def _header(headers: MultiMapping[str], setting: str, parse: Callable[[str], Any]) -> Any:
+    name = f"X-Stallproxy-{setting.replace('_', '-').title()}"
+    try:
+        return parse(value) if (value := headers.get(name, "").strip()) else None
+    except ValueError as error:
+        raise RejectedError(400, "bad_request", f"{name}: {error}") from None

@@ -203,3 +203,7 @@ class Exchange:
 
     def log(self, event: str, **facts: object) -> None:
         self.recording.log(event, **facts)
+
+    def count_race(self, result: str) -> None:
+        self._shared.backups[result] += 1
+        self.log("race", result=str(result))

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from stallproxy.config.units import OFF, millis
 from stallproxy.dialects import dialect_for_path
 from stallproxy.dialects.base import Kind, Stage
-from stallproxy.relay.attempt import Attempt, Phase
+from stallproxy.relay.attempt import Attempt, Phase, Role
 from stallproxy.relay.budget import Claim
 from stallproxy.relay.endings import CHECK_BASE_URL, Fault
 from stallproxy.relay.relay import Relay
@@ -89,7 +89,7 @@ class Recording:
         )
         if relay is None:
             return record, []
-        faults = [*map(_fault, relay.attempts), relay.failure.fault if relay.failure else None]
+        faults = [*_faults(relay), relay.failure.fault if relay.failure else None]
         record = replace(
             self._with_leader(record, relay.leader),
             outcome=_outcome(relay),
@@ -110,6 +110,7 @@ class Recording:
             start_ms=millis(attempt.began - self.began),
             first_content_ms=millis(content_at - attempt.began) if content_at else None,
             duration_ms=millis(attempt.ended - attempt.began),
+            backup=attempt.role is not Role.IN_TURN,
         )
 
     def _with_leader(self, record: Record, attempt: Attempt) -> Record:
@@ -128,7 +129,7 @@ class Recording:
             record,
             chunks=watch.chunks,
             first_content_ms=millis(content_at - self.began) if content_at else None,
-            longest_gap_ms=millis(attempt.clocks.longest_silence) if watch.has_content else None,
+            longest_gap_ms=millis(attempt.clocks.longest_gap) if watch.has_content else None,
             finish_reason=clip(watch.reader.finish_reason),
             output_tokens=watch.reader.output_tokens,
             reasoning_tokens=watch.reader.reasoning_tokens,
@@ -173,13 +174,18 @@ def _outcome(relay: Relay) -> Outcome:
     # The openai SDK leaves at [DONE], without waiting for the end of the body.
     if not reply.ended and stage < Stage.FINISHED:
         return Outcome.CLIENT_GONE
-    mended = not _fault(relay.leader) and any(map(_fault, relay.attempts))
+    mended = not _fault(relay.leader) and any(_faults(relay))
     return Outcome.RECOVERED if mended else Outcome.OK
 
 
 def _fault(attempt: Attempt) -> Fault | None:
     ending = attempt.spared or attempt.ending
     return ending.fault if ending else None
+
+
+def _faults(relay: Relay) -> list[Fault | None]:
+    """A backup that failed changed nothing for the request, so its fault is left out."""
+    return [_fault(attempt) for attempt in relay.attempts if not attempt.is_spare]
 
 
 def _relayed_no_answer(attempt: Attempt) -> bool:

@@ -9,6 +9,7 @@ from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamil
 from prometheus_client.registry import Collector
 
 from stallproxy.relay.endings import Fault
+from stallproxy.relay.race import Result
 from stallproxy.trail.record import Outcome, Record
 
 MEDIA_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
@@ -23,6 +24,7 @@ class Gauges:
     buffered_bytes: int
     tasks: int
     dropped: Mapping[str, int]
+    backups: Mapping[str, int]
 
 
 class Metrics(Collector):
@@ -84,6 +86,10 @@ class Metrics(Collector):
         for sink, count in now.dropped.items():
             dropped.add_metric([sink], count)
         yield dropped
+        backups = CounterMetricFamily("stallproxy_backups", "By how they ended", labels=["result"])
+        for result in Result:
+            backups.add_metric([result], now.backups.get(result, 0))
+        yield backups
 
     def _model(self, record: Record) -> str:
         """Clients choose these, so only so many get a label, and none that was refused."""

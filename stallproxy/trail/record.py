@@ -28,6 +28,8 @@ class Try(msgspec.Struct, frozen=True, kw_only=True):
     start_ms: int
     first_content_ms: int | None
     duration_ms: int
+    backup: bool = False
+    """It began beside a live attempt."""
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):

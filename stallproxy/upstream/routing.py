@@ -1,28 +1,42 @@
 """Which upstreams a request may go to, in what order, and what its attempts teach about them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final
 
 import structlog
 
 from stallproxy.dialects.request import Request
 from stallproxy.relay.attempt import Attempt
+from stallproxy.relay.clocks import Allowances
 from stallproxy.relay.endings import Fault, is_transient
 from stallproxy.trail.record import clip
 from stallproxy.upstream.health import Health
+from stallproxy.upstream.pace import BackupBudget, Pace
 from stallproxy.upstream.targets import Target
 
 MAX_MODELS: Final = 256
 """Clients choose the names, so only the most recently used are remembered."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True)
+class Statistics:
+    """What is known of one upstream and model."""
+
+    health: Health = field(default_factory=Health)
+    pace: Pace = field(default_factory=Pace)
+    budget: BackupBudget = field(default_factory=BackupBudget)
+
+
 class Route:
     """One request's way to one upstream."""
 
-    target: Target
-    model: str | None
-    health: Health
+    def __init__(
+        self, target: Target, model: str | None, request: Request, known: Statistics
+    ) -> None:
+        self.target, self.model, self.health = target, model, known.health
+        self._request, self._pace, self._budget = request, known.pace, known.budget
+        self._number: int | None = None
+        self._may_restart = True
 
     @property
     def name(self) -> str:
@@ -40,6 +54,11 @@ class Route:
 
     def begin(self, attempt: Attempt) -> None:
         self.health.begin(attempt)
+        if self._number is None:
+            self._number = self._budget.count_request()
+            if self._request.client.retries and self._request.wants_stream:
+                # A slow model must not be restarted twice in a row.
+                self._may_restart, self._budget.restarted = not self._budget.restarted, False
 
     def end(self, attempt: Attempt, now: float) -> None:
         assert attempt.ending is not None
@@ -50,20 +69,37 @@ class Route:
         if self.health.in_outage != was_out:
             event = "unbarred" if was_out else "barred"
             structlog.get_logger().warning(event, upstream=self.name, model=self.model)
+        if attempt.has_finished_answer and attempt.ending.relayable and not attempt.ending.fault:
+            self._pace.learn(attempt.clocks.longest)
+
+    def suspicious_waits(self, allowances: Allowances) -> tuple[float, float]:
+        return self._pace.suspicious_waits(allowances)
+
+    def allows_backup(self, *, joins: bool) -> bool:
+        return (joins or self._may_restart) and not self._budget.is_spent
+
+    def note_backup(self) -> None:
+        self._budget.charge(self._number or 0)
+
+    def note_win(self, *, joins: bool) -> None:
+        if joins:
+            self._budget.refund(self._number or 0)
+        else:
+            self._budget.restarted = True
 
 
 class Router:
     """Gives each request its routes, and keeps the statistics of each upstream and model."""
 
     def __init__(self) -> None:
-        self._health: dict[tuple[Target, str | None], Health] = {}
+        self._known: dict[tuple[Target, str | None], Statistics] = {}
 
     def routes(
         self, targets: list[Target], request: Request, now: float, *, portable: bool
     ) -> list[Route]:
         """A request that is not `portable` needs the client's own account at the first target."""
         routes = [
-            self._route(target, clip(target.model or request.model))
+            self._route(target, request)
             for target in targets
             if (portable or not target.is_other_account) and not (request.embeds and target.model)
         ]
@@ -71,17 +107,19 @@ class Router:
             routes.sort(key=lambda route: route.health.goes_last(now))
         return routes
 
-    def _route(self, target: Target, model: str | None) -> Route:
-        health = self._health[target, model] = self._health.pop((target, model), Health())
-        if len(self._health) > MAX_MODELS:
-            del self._health[next(iter(self._health))]
-        return Route(target, model, health)
+    def _route(self, target: Target, request: Request) -> Route:
+        key = (target, clip(target.model or request.model))
+        known = self._known.pop(key) if key in self._known else Statistics()
+        self._known[key] = known
+        if len(self._known) > MAX_MODELS:
+            del self._known[next(iter(self._known))]
+        return Route(*key, request, known)
 
 
 def counts_as_success(attempt: Attempt) -> bool | None:
     """None where the ending says nothing about the upstream's health."""
     ending = attempt.ending
-    if ending is None or ending.fault is Fault.OVERLOADED:
+    if ending is None or ending.outrun or ending.fault is Fault.OVERLOADED:
         return None
     if attempt.head and attempt.head.status >= 400 and not ending.declined:
         return False if is_transient(attempt.head.status) else None

@@ -6,7 +6,7 @@ from stallproxy.config.policy import policy_of
 from stallproxy.config.settings import Settings
 from stallproxy.dialects.chat import Chat
 from stallproxy.dialects.request import Request
-from stallproxy.relay.clocks import Clocks, for_headers
+from stallproxy.relay.clocks import Clocks, for_stream
 from stallproxy.relay.endings import Ending
 from stallproxy.relay.hold import Hold
 from stallproxy.relay.watch import Watch
@@ -15,7 +15,7 @@ POLICY = policy_of(Settings(upstream="http://upstream.test"))
 
 
 def watching(dialect=Chat, policy=POLICY, **request):
-    clocks = Clocks(for_headers(policy), 0.0)
+    clocks = Clocks(for_stream(policy), 0.0)
     return Watch(dialect, Request(**request), policy, clocks), clocks
 
 

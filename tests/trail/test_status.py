@@ -75,7 +75,7 @@ async def test_metrics(rig):
 
 
 def test_model_labels_are_bounded():
-    metrics = Metrics(lambda: Gauges(0, 0, 0, {}))
+    metrics = Metrics(lambda: Gauges(0, 0, 0, {}, {}))
     for number in range(500):
         metrics.add(record(model=str(number), first_content_ms=1))
     counts = [v for k, v in samples(metrics.text()).items() if k[0].endswith("token_seconds_count")]

@@ -1,0 +1,64 @@
+"""What `race_after` learns about one upstream and model, and the budget for its backups."""
+
+from collections import deque
+from typing import Final
+
+from stallproxy.relay.clocks import Allowances, Period, Waits
+
+STREAMS_KEPT: Final = 50
+ENOUGH_STREAMS: Final = 10
+# The least share of a clock's limit that is suspicious, with enough streams and without.
+LEAST_SHARE, LEAST_SHARE_AT_FIRST = 1 / 20, 1 / 5
+BUDGET, BUDGET_WINDOW = 10, 100
+
+
+class Pace:
+    """The longest waits in the last healthy streams.
+
+    A wait is suspicious once it is longer than all of them. About one healthy stream in 50 gets
+    that far whatever the distribution, which no multiple of a mean could promise.
+    """
+
+    def __init__(self) -> None:
+        self._streams: deque[dict[Period, Waits]] = deque(maxlen=STREAMS_KEPT)
+
+    def learn(self, longest: dict[Period, Waits]) -> None:
+        self._streams.append(longest)
+
+    def suspicious_waits(self, allowances: Allowances) -> tuple[float, float]:
+        """The thresholds for the silence clock and the progress clock."""
+        share = LEAST_SHARE if len(self._streams) >= ENOUGH_STREAMS else LEAST_SHARE_AT_FIRST
+        seen = [each[allowances.period] for each in self._streams if allowances.period in each]
+        return (
+            max([allowances.silence.seconds * share, *(each.silence for each in seen)]),
+            max([allowances.progress.seconds * share, *(each.progress for each in seen)]),
+        )
+
+
+class BackupBudget:
+    """It is spent while 10 of the last 100 requests had a backup that did not reach the client."""
+
+    def __init__(self) -> None:
+        self.restarted = False
+        """The last request was ended so that its client would ask again."""
+        self._requests = 0
+        self._charges: deque[tuple[int, int]] = deque()
+        """For each such backup, the count of requests when it started, and its own request."""
+
+    @property
+    def is_spent(self) -> bool:
+        return len({request for _, request in self._charges}) >= BUDGET
+
+    def count_request(self) -> int:
+        """Gives the request a number."""
+        self._requests += 1
+        while self._charges and self._charges[0][0] <= self._requests - BUDGET_WINDOW:
+            self._charges.popleft()
+        return self._requests
+
+    def charge(self, request: int) -> None:
+        self._charges.append((self._requests, request))
+
+    def refund(self, request: int) -> None:
+        if own := [charge for charge in self._charges if charge[1] == request]:
+            self._charges.remove(own[-1])
