@@ -31,7 +31,7 @@ AT_ONCE = 200
 HANG = 30.0
 READERS = {"prompt": 84.5, "slow": 0.5, "leaves in upload": 3, "leaves at once": 3}
 READERS |= {"leaves at the first byte": 3, "leaves later": 6}
-REAL_FAULTS = [name for name in FAULTS if name not in ("healthy", "slow")]
+REAL_FAULTS = [name for name in FAULTS if name not in ("healthy", "slow", "long-think")]
 
 
 @cache

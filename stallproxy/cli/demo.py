@@ -18,13 +18,17 @@ from stallproxy.mock.client import Got, Result, ask
 from stallproxy.mock.faults import Faults
 from stallproxy.mock.server import Mock
 from stallproxy.server.proxy import Proxy
+from stallproxy.trail.record import Outcome, Record
 
-# Each fault, with the hold that it is asked with.
-SHOWN: Final = {
-    **dict.fromkeys(("healthy", "empty-once", "no-headers-once"), "start"),
-    "stall-once": "all",
-    **dict.fromkeys(("stall", "stall-mid-frame", "no-headers", "keepalives"), "start"),
-    **dict.fromkeys(("truncate", "empty", "html"), "start"),
+_RACED: Final = {"Race-After": "500ms", "Gap-Timeout": "3m", "Progress-Timeout": "15m"}
+# Each fault, with the X-Stallproxy headers that it is asked with.
+SHOWN: Final[dict[str, dict[str, str]]] = {
+    **{name: {} for name in ("healthy", "empty-once", "no-headers-once")},
+    "stall-once": {"Hold": "all"},
+    **{name: {} for name in ("stall", "stall-mid-frame", "no-headers", "keepalives")},
+    **{name: {} for name in ("truncate", "empty", "html")},
+    "long-think": _RACED,
+    "stall-in-reasoning-once": _RACED,
 }
 CLOCKS: Final = {
     "first_timeout": "1s",
@@ -54,38 +58,44 @@ def main(arguments: argparse.Namespace) -> int:
         show_edge=False,
         pad_edge=False,
     )
-    for (name, hold), results in zip(SHOWN.items(), loop.run(_compare()), strict=True):
-        table.add_row(name + " (hold=all)" * (hold == "all"), *map(_describe, results))
+    for (name, asked), cells in zip(SHOWN.items(), loop.run(_compare()), strict=True):
+        note = "*" if asked is _RACED else " (hold=all)" * ("Hold" in asked)
+        table.add_row(name + note, *cells)
     console.print(table)
+    console.print("* These are raced: gap_timeout is the usual 3m, and race_after is 500ms.")
     return 0
 
 
-async def _compare() -> list[list[Result]]:
+async def _compare() -> list[list[Text]]:
+    records: list[Record] = []
     mock = Mock(Faults())
     direct = await mock.start()
-    settings = Settings.model_validate({"upstream": direct, "port": 0, "trail": "off", **CLOCKS})
-    proxy = Proxy(settings, on_record=lambda _: None, environ={})
+    given = {"upstream": direct, "port": 0, "trail": "off", "race_after": "500ms"}
+    settings = Settings.model_validate(given | CLOCKS)
+    proxy = Proxy(settings, on_record=records.append, environ={})
     bases = (direct, await proxy.start())
 
-    async def row(name: str, hold: str) -> list[Result]:
-        headers = {"X-Stallproxy-Hold": hold}
+    async def row(name: str, asked: dict[str, str]) -> list[Result]:
+        asked = {"Race-After": "off"} | asked
+        headers = {f"X-Stallproxy-{setting}": value for setting, value in asked.items()}
         asking = (ask(session, base, name, give_up=GIVE_UP, headers=headers) for base in bases)
         return await asyncio.gather(*asking)
 
     async with aiohttp.ClientSession() as session:
-        rows = await asyncio.gather(*(row(name, hold) for name, hold in SHOWN.items()))
+        rows = await asyncio.gather(*(row(name, asked) for name, asked in SHOWN.items()))
     await proxy.stop()
     await mock.stop()
-    return rows
+    mended = {each.request_id for each in records if each.outcome is Outcome.RECOVERED}
+    return [[_describe(each, each.request_id in mended) for each in row] for row in rows]
 
 
-def _describe(result: Result) -> Text:
+def _describe(result: Result, mended: bool) -> Text:
     took = f"{result.seconds:.1f} s"
     match result.got:
         case Got.WHOLE:
-            return Text(f"{'recovered' if result.attempts > 1 else result.got} in {took}", "green")
+            return Text(f"{'recovered' if mended else result.got} in {took}", "green")
         case Got.ERROR:
-            return Text(f"error in {took}: {result.fault}", "yellow")
+            return Text(f"{result.fault} error in {took}", "yellow")
         case Got.HANG:
             return Text(f"hangs (gave up at {GIVE_UP:g} s)", "red")
     return Text(result.got, "red")

@@ -26,7 +26,7 @@ class Head:
     headers: CIMultiDict[str]
     has_body: bool = True
     wall_time: float = 0.0
-    """When it arrived, for the headers that give a date."""
+    """When it arrived from the upstream. It is zero for a head of the proxy's own."""
 
     @property
     def media_type(self) -> str:

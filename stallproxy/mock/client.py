@@ -25,7 +25,8 @@ class Result(NamedTuple):
     got: Got
     seconds: float
     fault: str | None = None
-    attempts: int = 0
+    request_id: str | None = None
+    """The proxy's id for the request, if it went through one."""
 
 
 async def ask(
@@ -50,5 +51,5 @@ async def ask(
     choices = [choice for event in events for choice in dig(event, "choices") or ()]
     text = "".join(dig(choice, "delta", "content") or "" for choice in choices)
     got = Got.ERROR if error else {TEXT: Got.WHOLE, "": Got.NOTHING}.get(text, Got.HALF)
-    attempts = int(response.headers.get("X-Stallproxy-Attempts", 1))
-    return Result(got, monotonic() - began, dig(error, "stallproxy", "fault"), attempts)
+    request_id = response.headers.get("X-Stallproxy-Request-Id")
+    return Result(got, monotonic() - began, dig(error, "stallproxy", "fault"), request_id)

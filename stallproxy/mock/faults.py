@@ -15,6 +15,8 @@ FAULTS: Final = {
     "healthy": "a whole answer",
     "slow": "a whole answer, with a pause of 2 s in the middle",
     "stall": "goes silent in mid-answer",
+    "long-think": "a whole answer, with 3 s of silence in its reasoning",
+    "stall-in-reasoning": "goes silent in its reasoning",
     "stall-mid-frame": "goes silent with half a frame sent",
     "stall-before-content": "opens the stream, then goes silent",
     "no-headers": "never answers",
@@ -65,11 +67,14 @@ def script(fault: str, sample: Sample, pace: float = PACE) -> Iterable[Step]:
     opened: list[Step] = [head(media_type=sample.media_type), *sample.opening]
     half = [*opened, *_paced(sample.content[:middle], pace)]
     rest = [*_paced(sample.content[middle:], pace), *sample.closing]
+    thinking = [*opened, *_paced(sample.reasoning, pace)]
     keepalives = _paced(itertools.repeat(sample.keepalive or b""), 0.25)
     scripts: dict[str, Iterable[Step] | None] = {
         "healthy": [*half, *rest],
         "slow": [*half, 2.0, *rest],
         "stall": [*half, Then.FREEZE],
+        "long-think": [*thinking, 3.0, *half[len(opened) :], *rest] if sample.reasoning else None,
+        "stall-in-reasoning": [*thinking, Then.FREEZE] if sample.reasoning else None,
         "stall-mid-frame": [*half, sample.content[middle][:20], Then.FREEZE],
         "stall-before-content": [*opened, Then.FREEZE],
         "no-headers": [Then.FREEZE],

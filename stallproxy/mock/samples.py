@@ -1,13 +1,14 @@
 """A healthy answer in each dialect, in the parts that faults are made from."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Final
 
 from stallproxy.dialects.payload import encode, sse
 
 TEXT: Final = "A healthy stream passes untouched, and a silent one ends in an honest error."
 WORDS: Final = [word if index == 0 else f" {word}" for index, word in enumerate(TEXT.split())]
+THOUGHTS: Final = ["Let me", " think."]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +16,8 @@ class Sample:
     opening: list[bytes]
     content: list[bytes]
     closing: list[bytes]
+    reasoning: list[bytes] = field(default_factory=list)
+    """It may stand between the opening and the content."""
     keepalive: bytes | None = b": keep-alive\n\n"
     error: bytes | None = None
     """The provider's own word that it is overloaded."""
@@ -38,6 +41,7 @@ def _chat(words: list[str]) -> Sample:
         opening=[chat_chunk({"role": "assistant", "content": ""})],
         content=[chat_chunk({"content": word}) for word in words],
         closing=closing(len(words)),
+        reasoning=[chat_chunk({"reasoning": thought}) for thought in THOUGHTS],
         error=sse({"error": {"message": "Overloaded", "type": "server_error", "code": 503}}),
         empty=closing(0),
     )
@@ -150,6 +154,10 @@ def _ollama(words: list[str]) -> Sample:
         opening=[],
         content=[line(word) for word in words],
         closing=[line("", done_reason="stop", eval_count=len(words))],
+        reasoning=[
+            encode({"model": "mock", "message": {"thinking": thought}, "done": False}) + b"\n"
+            for thought in THOUGHTS
+        ],
         keepalive=line(""),
         error=b'{"error":"server overloaded"}\n',
         empty=[line("", done_reason="stop", eval_count=0)],
@@ -174,12 +182,12 @@ def _agui(words: list[str]) -> Sample:
 
 
 def _agui_protobuf(words: list[str]) -> Sample:
-    def field(number: int, value: bytes) -> bytes:
+    def tagged(number: int, value: bytes) -> bytes:
         return bytes([number << 3 | 2, len(value)]) + value  # all are under 128 bytes
 
     def event(number: int, *texts: str) -> bytes:
-        fields = [field(at, text.encode()) for at, text in enumerate(texts, 2)]
-        message = field(number, b"".join([field(1, bytes([8, number - 1])), *fields]))
+        fields = [tagged(at, text.encode()) for at, text in enumerate(texts, 2)]
+        message = tagged(number, b"".join([tagged(1, bytes([8, number - 1])), *fields]))
         return len(message).to_bytes(4) + message
 
     start, content, end, run_started, run_finished = 1, 2, 3, 12, 13

@@ -1,6 +1,7 @@
 """The client's side of a relay: its head, frames, heartbeats and error."""
 
 from codecs import BOM_UTF8
+from dataclasses import replace
 from http.client import responses
 from typing import Any
 
@@ -115,7 +116,7 @@ class Reply:
         for name in ("Content-Length", "Content-Encoding"):
             headers.popall(name, None)
         headers["X-Accel-Buffering"] = "no"
-        self._planned_head, self._quiet_limit = Head(head.status, head.reason, headers), quiet_limit
+        self._planned_head, self._quiet_limit = replace(head, headers=headers), quiet_limit
 
 
 def error_reply(dialect: type[Dialect], failure: Failure) -> tuple[Head, bytes]:

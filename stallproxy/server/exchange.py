@@ -6,8 +6,9 @@ import random
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
+from email.utils import formatdate
 from time import monotonic, time
-from typing import Any
+from typing import Any, Final
 
 from aiohttp import web
 
@@ -30,7 +31,11 @@ from stallproxy.upstream.connection import Connection
 from stallproxy.upstream.routing import Route
 from stallproxy.upstream.targets import Incoming
 
-_JITTER = random.Random()
+_JITTER: Final = random.Random()
+_REQUIRED: Final = {
+    401: {"WWW-Authenticate": 'X-Stallproxy-Token realm="stallproxy"'},
+    426: {"Upgrade": "HTTP/1.1", "Connection": "Upgrade"},
+}
 
 
 class Exchange:
@@ -180,6 +185,8 @@ class Exchange:
     def start(self, head: Head) -> None:
         head.headers["X-Stallproxy-Request-Id"] = self.recording.request_id
         head.headers["X-Stallproxy-Attempts"] = str(len(self._relay.attempts) if self._relay else 0)
+        if not head.wall_time:  # the reply is the proxy's own, so RFC 9110 asks these of it
+            head.headers.update({"Date": formatdate(usegmt=True)} | _REQUIRED.get(head.status, {}))
         self.recording.status = head.status
         self.writer.start(head, closes=self._shared.draining or not self._http.content.is_eof())
 

@@ -57,6 +57,8 @@ def test_the_demo(run):
     assert status == 0
     assert rows["healthy"].count("whole answer") == 2
     assert all("recovered" in rows[f"{name}-once"] for name in ("empty", "no-headers", "stall"))
+    assert rows["long-think*"].count("whole answer") == 2
+    assert all(word in rows["stall-in-reasoning-once*"] for word in ("hangs", "recovered"))
     assert "hangs" in rows["stall"] and "stalled" in rows["stall"]
     assert "half an answer" in rows["truncate"] and "truncated" in rows["truncate"]
 

@@ -189,3 +189,18 @@ async def test_own_routes_are_not_forwarded(rig):
     proxy = await rig(OK)
     assert json.loads((await proxy.get("/_stallproxy/health")).body)["status"] == "ok"
     assert ((await proxy.get("/_stallproxy/nothing")).status, proxy.visits) == (404, [])
+
+
+async def test_own_replies_have_the_headers_that_http_requires(rig):
+    proxy = await rig([0.1, *HEALTHY], OK, token="t", header_wait="10ms")
+    token, upgrade = {"X-Stallproxy-Token": "t"}, {"Connection": "Upgrade", "Upgrade": "websocket"}
+    own = [await proxy.ask(), await proxy.get("/", headers=token | upgrade)]
+    own.append(await proxy.ask(headers=token))
+    assert [(each.status, "Date" in each.headers) for each in own] == [
+        (401, True),
+        (426, True),
+        (200, True),
+    ]
+    assert "WWW-Authenticate" in own[0].headers and "Upgrade" in own[1].headers
+    assert "Date" not in (await proxy.get("/", headers=token)).headers
+    assert (await proxy.record(1)).outcome == "refused"
