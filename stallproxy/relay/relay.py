@@ -130,6 +130,7 @@ class Relay:
     def close(self, now: float) -> None:
         """Let go of everything. The reply is over, or the client has left."""
         self._end_race(Result.NEEDLESS, now)
+        self._splicer.close()
         if self._open:
             self.leader.end(ABANDONED, now)
             self._close(self.leader, now)

@@ -54,9 +54,12 @@ class Transcript:
                         self._add(self._text, as_text(delta.get("content")) or "")
             # A continuation of sealed reasoning would bring a second seal.
             if frame.kind is Kind.SEALED_REASONING or not self._fits(len(self._text or b"")):
-                self._text = None
-                self._fits(0)
+                self.drop()
         return self._text is not None
+
+    def drop(self) -> None:
+        self._text = None
+        self._fits(0)
 
     def continuation(self, request: dict[str, Any]) -> Continuation | None:
         """None if this request cannot be continued."""

@@ -73,6 +73,10 @@ class Splicer:
         identity = seen.identity or made_up | {"model": self._request.model or ""}
         return own_frame(identity, delta, Kind.STRUCTURE)
 
+    def close(self) -> None:
+        if self._transcript:
+            self._transcript.drop()
+
     def _splices(self, seen: Seen) -> bool:
         return seen.dialect.splices and self._request.choices == 1
 
