@@ -54,6 +54,7 @@ class Anthropic(Dialect):
     name = "anthropic"
     paths = ("/messages",)
     key_header = "x-api-key"
+    sentinel = b'event: message_stop\ndata: {"type":"message_stop"}\n\n'
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
