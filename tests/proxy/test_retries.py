@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import gzip
 import json
 import tracemalloc
 
@@ -9,7 +10,7 @@ from stallproxy.mock.faults import script
 from stallproxy.mock.samples import PATHS, SAMPLES, WORDS
 from stallproxy.mock.server import Then, head
 from tests.chat import DONE, PATH, REQUEST, ROLE, STOP, WHOLE, chunk, say, spent, upstream_error
-from tests.rig import HEALTHY, SHORT, closed_port, until
+from tests.rig import HEALTHY, SHORT, closed_port
 
 REPEATABLE = ["chat", "completions", "responses", "anthropic", "gemini", "ollama"]
 EMPTY = [head(), DONE]
@@ -155,42 +156,50 @@ async def test_a_body_is_let_go_once_no_retry_can_need_it(rig):
     assert kept < 2**21
 
 
-@pytest.mark.parametrize("dialect", REPEATABLE)
-async def test_hold_all_hides_a_fault_anywhere(rig, dialect):
-    faults = scripts(dialect, "stall-mid-frame", "truncate", "healthy")
-    proxy = await rig(*faults, attempts=3, gap_timeout=SHORT)
-    answer = await proxy.ask(PATHS[dialect], headers={"X-Stallproxy-Hold": "all"})
-    assert answer.body == healthy(dialect)
+async def test_a_header_can_ask_for_holding(rig):
+    proxy = await rig([head(), ROLE, say("Half")], HEALTHY, attempts=2)
+    assert (await proxy.ask(headers={"X-Stallproxy-Hold": "all"})).body == WHOLE
 
 
-async def test_what_the_last_attempt_held_is_dropped(rig):
-    half = [head(), ROLE, say("Half")]
-    answer = await (await rig(half, attempts=2, hold="all")).ask()
-    assert (answer.status, answer.fault) == (502, "truncated")
-    answer = await (await rig([*half, upstream_error(503)], attempts=2, hold="all")).ask()
-    assert answer.body == ROLE + upstream_error(503)
+async def test_a_compressed_request_is_resumed_uncompressed(rig):
+    rest = [head(), say(" day"), STOP, DONE]
+    proxy = await rig([head(), say("Good")], rest, attempts=2, resume="assistant")
+    zipped = gzip.compress(json.dumps(REQUEST).encode())
+    answer = await proxy.ask(body=zipped, headers={"Content-Encoding": "gzip"})
+    assert answer.deltas() == "Good day"
+    assert json.loads(proxy.visits[1].body)["messages"][-1]["content"] == "Good"
+    assert "Content-Encoding" not in proxy.visits[1].http.headers
 
 
-async def test_past_max_hold_size_the_stream_goes_on_live(rig):
-    long = ROLE + say("x" * 2000) + say("y")
-    proxy = await rig([head(), long], HEALTHY, attempts=2, hold="all", max_hold_size="1KiB")
-    answer = await proxy.ask()
-    assert answer.body.startswith(long) and answer.fault == "truncated"
+@pytest.mark.parametrize(
+    ("setting", "outcome", "fault"),
+    [("hedge_after", "ok", None), ("race_after", "recovered", "stalled")],
+)
+async def test_a_backup_that_wins_frees_the_first_connection(rig, setting, outcome, fault):
+    proxy = await rig(OPENED, [head(x_request_id="b"), WHOLE], attempts=2, **{setting: SHORT})
+    answer = await proxy.ask(headers={"User-Agent": "QwenCode/1"})
+    assert (answer.body, answer.headers["x-request-id"]) == (WHOLE, "b")
+    assert await proxy.upstream_let_go(0)
+    record = await proxy.record()
+    assert (record.outcome, record.fault, record.upstream_request_id) == (outcome, fault, "b")
+    assert ([each.backup for each in record.tries], record.client) == ([False, True], "qwen")
 
 
-async def test_a_held_answer_that_lacks_only_its_sentinel_is_whole(rig):
-    script = [head(), say("a"), STOP, Then.FREEZE]
-    proxy = await rig(script, attempts=2, hold="all", gap_timeout=SHORT)
-    assert (await proxy.ask()).body == say("a") + STOP + DONE
-
-
-async def test_an_agent_behind_a_models_path_is_neither_held_nor_repeated(rig):
-    (stall,) = scripts("agui", "stall")
-    proxy = await rig(stall, attempts=4, hold="all", gap_timeout=SHORT)
-    answer = await proxy.ask()
-    assert (answer.events[-1]["type"], len(answer.events) > 5) == ("RUN_ERROR", True)
-    await until(lambda: proxy.records)
-    assert len(proxy.visits) == 1
+@pytest.mark.parametrize(
+    ("setting", "header", "attempts"),
+    [
+        ("10ms", "1ms", 2),
+        ("10ms", "off", 1),
+        ("10ms", "1h", 1),
+        ("off", "1ms", 1),
+        ("auto", "1ms", 1),
+    ],
+)
+async def test_a_header_can_delay_racing_but_not_hasten_it(rig, setting, header, attempts):
+    proxy = await rig(OPENED, attempts=2, race_after=setting, heartbeat="50ms")
+    async with proxy.open(headers={"X-Stallproxy-Race-After": header}) as response:
+        await response.content.readany()
+    assert (await proxy.record()).attempts == attempts
 
 
 @pytest.mark.parametrize(

@@ -2,22 +2,21 @@ import pytest
 
 from stallproxy.mock.server import Then, head
 from tests.chat import DONE, PING, REQUEST, ROLE, WHOLE, chunk, say, think, upstream_error
-from tests.rig import HEALTHY, until
+from tests.relay.scene import END, Scene
 
-HEDGED = {"attempts": 4, "hedge_after": "50ms"}
-STUCK = [head(x_request_id="stuck"), ROLE, PING, Then.FREEZE]
-SLOW = [head(x_request_id="slow"), 0.25, WHOLE]
+HEDGED = {"hedge_after": "10s"}
+STUCK = [head(), ROLE, PING, Then.FREEZE]
+SLOW = [head(), 50.0, WHOLE]
 
 
-@pytest.mark.parametrize(("scripts", "loser"), [((STUCK, SLOW), 0), ((SLOW, STUCK), 1)])
-async def test_the_first_with_content_wins_and_the_other_is_no_failure(rig, scripts, loser):
-    proxy = await rig(*scripts, **HEDGED)
-    answer = await proxy.ask()
-    assert (answer.body, answer.headers["x-request-id"]) == (WHOLE, "slow")
-    assert await proxy.upstream_let_go(loser)
-    record = await proxy.record()
-    assert (record.outcome, record.fault, record.attempts) == ("ok", None, 2)
-    assert record.upstream_request_id == "slow"
+@pytest.mark.parametrize("winner", [0, 1])
+def test_the_first_with_content_wins_and_the_other_is_no_failure(winner):
+    scene = Scene(**HEDGED).feed(0, head(x_request_id="0"), ROLE)
+    assert scene.at(9.9).open_attempts == [0]
+    assert scene.at(10).feed(1, head(x_request_id="1"), ROLE).sent == b""
+    assert scene.at(20).feed(winner, say("Hi")).open_attempts == [winner]
+    assert (scene.sent, scene.head.headers["x-request-id"]) == (ROLE + say("Hi"), str(winner))
+    assert scene.feed(winner, DONE, END).faults == [None, None]
 
 
 @pytest.mark.parametrize(
@@ -26,36 +25,39 @@ async def test_the_first_with_content_wins_and_the_other_is_no_failure(rig, scri
         [head(), DONE],
         [head(), upstream_error(400)],
         [head(401, "text/plain")],
-        [Then.RESET],
+        [head(), Then.RESET],
         [head(200, "application/json"), b"{}"],
         [head(), chunk({}, "content_filter"), DONE],
     ],
     ids=["empty", "error", "refusal", "reset", "no stream", "filtered"],
 )
-async def test_what_has_no_content_waits_for_its_live_sibling(rig, fault):
-    proxy = await rig(SLOW, fault, **HEDGED)
-    assert ((await proxy.ask()).body, len(proxy.visits)) == (WHOLE, 2)
+def test_a_hedge_with_no_content_is_dropped(fault):
+    scene = Scene(SLOW, fault, **HEDGED)
+    assert (scene.answer.body, scene.spans) == (WHOLE, [(0, 50), (10, 10)])
 
 
-async def test_when_both_fail_a_retry_follows_within_the_same_budget(rig):
-    proxy = await rig([head(), 0.15], **HEDGED | {"attempts": 3})
-    assert ((await proxy.ask()).fault, len(proxy.visits)) == ("empty", 3)
+def test_when_both_fail_a_retry_follows_within_the_same_attempts():
+    scene = Scene(*[[head(), 15.0]] * 3, attempts=3, **HEDGED)
+    assert (scene.answer.fault, scene.spans) == ("empty", [(0, 15), (10, 25), (25, 40)])
 
 
-async def test_no_hedge_beside_content_or_for_what_may_not_be_repeated(rig):
-    proxy = await rig([head(), say("a"), 0.15, DONE], SLOW, **HEDGED, hold="all")
-    await proxy.ask()
-    await proxy.ask("/v1/responses", REQUEST | {"background": True})
-    assert len(proxy.visits) == 2
+def test_no_hedge_beside_held_content():
+    scene = Scene([head(), say("a"), 100.0, DONE], hold="all", **HEDGED)
+    assert (scene.answer.deltas(), scene.spans) == ("a", [(0, 100)])
 
 
-async def test_a_spliced_attempt_can_be_hedged(rig):
-    answer = await (await rig([head(), ROLE, think("a")], STUCK, HEALTHY, **HEDGED)).ask()
-    assert (answer.deltas("role"), answer.deltas()) == ("assistant", "Good day")
+def test_no_hedge_for_what_may_not_be_repeated():
+    scene = Scene(path="/v1/responses", body=REQUEST | {"background": True}, **HEDGED)
+    assert (scene.answer.status, scene.spans) == (504, [(0, 300)])
 
 
-async def test_a_client_that_leaves_takes_both_attempts_with_it(rig):
-    proxy = await rig(STUCK, **HEDGED, heartbeat="20ms")
-    async with proxy.open():
-        await until(lambda: len(proxy.visits) == 2)
-    assert await proxy.upstream_let_go(0) and await proxy.upstream_let_go(1)
+def test_a_spliced_attempt_can_be_hedged():
+    scene = Scene([head(), ROLE, think("a"), 1.0], STUCK, [head(), WHOLE], **HEDGED)
+    assert (scene.answer.deltas("role"), scene.answer.deltas()) == ("assistant", "Good day")
+    assert scene.spans == [(0, 1), (1, 11), (11, 11)]
+
+
+def test_a_client_that_leaves_takes_both_attempts_with_it():
+    scene = Scene(STUCK, STUCK, **HEDGED).at(15)
+    scene.leave()
+    assert scene.spans == [(0, 15), (10, 15)]

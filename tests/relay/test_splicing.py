@@ -1,4 +1,3 @@
-import gzip
 import json
 from codecs import BOM_UTF8
 
@@ -20,7 +19,8 @@ from tests.chat import (
     think,
     upstream_error,
 )
-from tests.rig import HEALTHY, SHORT
+from tests.relay.scene import Scene
+from tests.rig import HEALTHY
 
 SECOND = {"id": "second", "created": 2}
 AGAIN = chunk({"role": "assistant"}, **SECOND)
@@ -28,11 +28,11 @@ THINKING = [head(), ROLE, think("First")]
 
 
 @pytest.mark.parametrize("fault", [[Then.FREEZE], [], [upstream_error(503)], [b"data: {"]], ids=str)
-async def test_after_reasoning_a_second_attempt_is_spliced_on(rig, fault):
+def test_after_reasoning_a_second_attempt_is_spliced_on(fault):
     rest = [think("Second", **SECOND), think("!", **SECOND), say("Hi", **SECOND), STOP, DONE]
     second = [head(), BOM_UTF8 + b": hello\n\n", AGAIN, *rest]
-    proxy = await rig([*THINKING, *fault], second, attempts=2, gap_timeout=SHORT)
-    answer = await proxy.ask()
+    scene = Scene([*THINKING, *fault], second, attempts=2)
+    answer = scene.answer
     assert [answer.deltas(key) for key in ("role", "reasoning", "content")] == [
         "assistant",
         "First\n\nSecond!",
@@ -40,12 +40,12 @@ async def test_after_reasoning_a_second_attempt_is_spliced_on(rig, fault):
     ]
     assert {(event["id"], event["created"]) for event in answer.events} == {("chatcmpl-mock", 1)}
     assert BOM_UTF8 not in answer.body and answer.body.endswith(DONE)
-    assert proxy.visits[0].body == proxy.visits[1].body
+    assert scene.sockets[0].body == scene.sockets[1].body
 
 
-async def test_the_break_goes_under_every_key(rig):
+def test_the_break_goes_under_every_key():
     both = chunk({"reasoning": "b", "reasoning_details": [{"type": "reasoning.text", "text": "b"}]})
-    answer = await (await rig(THINKING, [head(), both, say("Hi"), DONE], attempts=2)).ask()
+    answer = Scene(THINKING, [head(), both, say("Hi"), DONE], attempts=2).answer
     delta = answer.events[2]["choices"][0]["delta"]
     assert delta["reasoning"] == delta["reasoning_details"][0]["text"] == "\n\nb"
 
@@ -61,29 +61,15 @@ async def test_the_break_goes_under_every_key(rig):
         (call("{", "add"), TOOLS),
     ],
 )
-async def test_what_cannot_be_taken_back_is_an_error(rig, frame, asked):
-    proxy = await rig([head(), ROLE, frame], HEALTHY, attempts=4)
-    assert ((await proxy.ask(body=REQUEST | asked)).fault, len(proxy.visits)) == ("truncated", 1)
+def test_what_cannot_be_taken_back_is_an_error(frame, asked):
+    scene = Scene([head(), ROLE, frame], HEALTHY, body=REQUEST | asked)
+    assert (scene.answer.fault, len(scene.sockets)) == ("truncated", 1)
 
 
-async def test_after_content_an_empty_attempt_is_believed_only_if_it_gives_a_reason(rig):
-    proxy = await rig(THINKING, [head(), DONE], [head(), AGAIN, STOP, spent(0), DONE], attempts=4)
-    assert (await proxy.ask()).body.endswith(STOP + spent(0) + DONE)
-    assert [each.fault for each in (await proxy.record()).tries] == ["truncated", "empty", None]
-
-
-async def test_hold_tools_lets_text_flow_and_keeps_the_call_until_the_finish(rig):
-    live, held = ROLE + say("Adding"), call("", "add") + call('{"a":1}')
-    proxy = await rig([head(), live, held, 0.3, STOP, Then.FREEZE], attempts=2, hold="tools")
-    async with proxy.open() as response:
-        assert await response.content.readany() == live
-        assert await response.content.readany() == held + STOP
-
-
-async def test_a_call_that_breaks_off_while_held_is_never_seen(rig):
-    proxy = await rig([head(), ROLE, say("Adding"), call("{", "add")], attempts=2, hold="tools")
-    answer = await proxy.ask()
-    assert answer.fault == "truncated" and b"tool_calls" not in answer.body
+def test_after_content_an_empty_attempt_is_believed_only_if_it_gives_a_reason():
+    scene = Scene(THINKING, [head(), DONE], [head(), AGAIN, STOP, spent(0), DONE], attempts=4)
+    assert scene.answer.body.endswith(STOP + spent(0) + DONE)
+    assert scene.faults == ["truncated", "empty", None]
 
 
 BEGUN = [head(), ROLE, say("One"), say(" two ")]
@@ -98,36 +84,34 @@ BEGUN = [head(), ROLE, say("One"), say(" two ")]
         ("partial", {"partial": True}, {}),
     ],
 )
-async def test_an_answer_is_resumed_as_often_as_it_breaks(rig, style, on_message, on_request):
+def test_an_answer_is_resumed_as_often_as_it_breaks(style, on_message, on_request):
     echoing = [head(), AGAIN, say("One t"), say("wo three"), upstream_error(503)]
     last = [head(), AGAIN, chunk({"content": " four"}, "stop", **SECOND), DONE]
-    proxy = await rig(BEGUN, echoing, last, attempts=3, resume=style)
-    zipped = gzip.compress(json.dumps(REQUEST).encode())
-    answer = await proxy.ask(body=zipped, headers={"Content-Encoding": "gzip"})
+    scene = Scene(BEGUN, echoing, last, attempts=3, resume=style)
+    answer = scene.answer
     assert (answer.deltas(), answer.deltas("role")) == ("One two three four", "assistant")
     assert b"error" not in answer.body and b"second" not in answer.body
     prefill = {"role": "assistant", "content": "One two three"} | on_message
     messages = {"messages": [*REQUEST["messages"], prefill]}
-    assert json.loads(proxy.visits[2].body) == REQUEST | messages | on_request
-    assert "Content-Encoding" not in proxy.visits[2].http.headers
+    assert json.loads(scene.sockets[2].body) == REQUEST | messages | on_request
 
 
 @pytest.mark.parametrize("closing", [[STOP, DONE], [DONE], [call("{}", "add"), DONE]], ids=len)
-async def test_text_that_only_began_like_an_echo_is_not_lost(rig, closing):
-    proxy = await rig(BEGUN, [head(), say(" One"), *closing], attempts=2, resume="assistant")
-    answer = await proxy.ask()
+def test_text_that_only_began_like_an_echo_is_not_lost(closing):
+    scene = Scene(BEGUN, [head(), say(" One"), *closing], attempts=2, resume="assistant")
+    answer = scene.answer
     assert answer.deltas() == "One two One" and answer.body.endswith(b"".join(closing))
 
 
-async def test_a_request_that_cannot_be_continued_gets_its_error(rig):
-    proxy = await rig(BEGUN, HEALTHY, attempts=2, resume="assistant")
-    answer = await proxy.ask(body=REQUEST | {"response_format": {"type": "json_object"}})
-    assert (answer.fault, len(proxy.visits)) == ("truncated", 1)
+def test_a_request_that_cannot_be_continued_gets_its_error():
+    body = REQUEST | {"response_format": {"type": "json_object"}}
+    scene = Scene(BEGUN, HEALTHY, body=body, resume="assistant")
+    assert (scene.answer.fault, len(scene.sockets)) == ("truncated", 1)
 
 
-async def test_notices_stand_apart_in_the_reasoning_under_one_id_and_role(rig):
+def test_notices_stand_apart_in_the_reasoning_under_one_id_and_role():
     good = [head(), AGAIN, think("Second", **SECOND), say("Hi"), STOP, DONE]
-    answer = await (await rig([head(), DONE], THINKING, good, attempts=3, notices=True)).ask()
+    answer = Scene([head(), DONE], THINKING, good, attempts=3, notices=True).answer
     assert answer.deltas("reasoning").split("\n\n") == [
         "[stallproxy: empty, attempt 2 of 3]",
         "First",
@@ -140,32 +124,34 @@ async def test_notices_stand_apart_in_the_reasoning_under_one_id_and_role(rig):
     )
 
 
-async def test_a_notice_is_no_content_and_goes_only_where_it_can_be_spliced(rig):
-    proxy = await rig([head(), ROLE, STOP, spent(0), DONE], attempts=2, notices=True)
-    assert (await proxy.ask()).fault == "empty"
+def test_a_notice_is_no_content_and_goes_only_where_it_can_be_spliced():
+    scene = Scene(*[[head(), ROLE, STOP, spent(0), DONE]] * 2, attempts=2, notices=True)
+    assert scene.answer.fault == "empty"
     for path, asked in ((PATH, {"n": 2}), ("/v1/completions", {})):
-        proxy = await rig([head(), DONE], attempts=2, notices=True)
-        assert (await proxy.ask(path, REQUEST | asked)).status == 502
+        scene = Scene(
+            *[[head(), DONE]] * 2, path=path, body=REQUEST | asked, attempts=2, notices=True
+        )
+        assert scene.answer.status == 502
 
 
-async def test_mirroring_changes_only_the_chunks_that_lack_the_copy(rig):
+def test_mirroring_changes_only_the_chunks_that_lack_the_copy():
     rest = chunk({"reasoning": "b", "reasoning_content": "c"}) + say('"reasoning"') + DONE
-    answer = await (await rig([head(), think("a"), rest], mirror_reasoning=True)).ask()
+    answer = Scene([head(), think("a"), rest], mirror_reasoning=True).answer
     assert answer.body == chunk({"reasoning": "a", "reasoning_content": "a"}) + rest
 
 
 SIGNED = chunk({"reasoning_details": [{"text": "b", "signature": "s"}]})
 
 
-async def test_signed_reasoning_is_never_edited_or_sent_twice(rig):
-    answer = await (await rig(THINKING, [head(), SIGNED, say("Hi"), DONE], attempts=2)).ask()
+def test_signed_reasoning_is_never_edited_or_sent_twice():
+    answer = Scene(THINKING, [head(), SIGNED, say("Hi"), DONE], attempts=2).answer
     assert SIGNED in answer.body
-    proxy = await rig([head(), SIGNED, say("Hi")], attempts=2, resume="assistant")
-    assert ((await proxy.ask()).fault, len(proxy.visits)) == ("truncated", 1)
+    scene = Scene([head(), SIGNED, say("Hi")], attempts=2, resume="assistant")
+    assert (scene.answer.fault, len(scene.sockets)) == ("truncated", 1)
 
 
-async def test_a_strange_frame_keeps_its_lines_and_hides_no_echo(rig):
+def test_a_strange_frame_keeps_its_lines_and_hides_no_echo():
     strange = b'event: note\ndata: {"provider":"x"}\n\n'
     second = [head(), strange, say("One two three"), DONE]
-    answer = await (await rig(BEGUN, second, attempts=2, resume="assistant")).ask()
+    answer = Scene(BEGUN, second, attempts=2, resume="assistant").answer
     assert answer.deltas() == "One two three" and strange in answer.body

@@ -1,0 +1,72 @@
+"""One request on the simulator's clock, with the stock timeouts unless a test says otherwise."""
+
+from bench.simulator.world import FALLBACK, UPSTREAM, Wire, World
+from stallproxy.config.policy import policy_of
+from stallproxy.config.settings import Settings
+from stallproxy.mock.server import Then
+from tests.chat import PATH, REQUEST
+from tests.rig import Answer
+
+END = Wire.END
+
+
+class Scene(World):
+    """Each attempt plays the next script, whose body ends after its last step.
+
+    An attempt with no script connects and then waits for `feed`.
+    """
+
+    def __init__(
+        self, *scripts, path=PATH, body=REQUEST, client="", fallback=None, router=None, **settings
+    ):
+        def upstream(socket):
+            number = self.sockets.index(socket)
+            script = scripts[number] if number < len(scripts) else [Then.FREEZE]
+            return [Wire.CONNECTED, *script, END]
+
+        values = {"upstream": UPSTREAM.url, "backoff": "off", "heartbeat": "off"} | settings
+        policy = policy_of(Settings.model_validate({"header_wait": "off"} | values))
+        targets = [UPSTREAM, FALLBACK if fallback is True else fallback][: 1 + bool(fallback)]
+        super().__init__(
+            path, body, policy, upstream, targets=targets, user_agent=client, router=router
+        )
+        self.run(0)
+
+    def at(self, seconds):
+        self.run(seconds)
+        return self
+
+    def feed(self, attempt, *events):
+        for event in events:
+            self.arrive(self.sockets[attempt], event)
+        return self.at(self.now)
+
+    @property
+    def sent(self):
+        return b"".join(write.data for write in self.writes)
+
+    @property
+    def open_attempts(self):
+        return [self.sockets.index(socket) for socket in self.live]
+
+    @property
+    def spans(self):
+        """When each attempt began and ended, without the moment that a second look takes."""
+        return [
+            (round(s.opened_at, 1), s.closed_at and round(s.closed_at, 1)) for s in self.sockets
+        ]
+
+    @property
+    def faults(self):
+        return [socket.attempt.ending.fault for socket in self.sockets]
+
+    @property
+    def results(self):
+        return [result for _, result in self.races]
+
+    @property
+    def answer(self):
+        """What the client has once the reply is over."""
+        self.run()
+        assert self.is_over and not self.live
+        return Answer(self.head.status, self.head.headers, self.sent, not self.aborted, self.now)

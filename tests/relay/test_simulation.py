@@ -1,0 +1,51 @@
+import pytest
+
+from bench.simulator.cases import Case
+from bench.simulator.checks import check
+from stallproxy.dialects import Seam, Splicer
+from stallproxy.relay.attempt import Attempt
+from stallproxy.relay.clocks import Clocks
+from stallproxy.relay.race import Race, Result
+from stallproxy.relay.relay import Relay
+
+SEEDS = range(3000)
+
+
+def test_both_promises_hold_and_every_outcome_occurs():
+    outcomes = set()
+    for seed in SEEDS:
+        try:
+            outcomes.add(check(seed))
+        except AssertionError as error:
+            pytest.fail(f"{error}: python -m bench.simulator --replay {seed}")
+    raced = {"healthy, with a needless backup", "replaced", "restarted"}
+    assert outcomes == {"healthy", "recovered", "error", "left", "observed"} | raced
+
+
+def test_a_seed_replays_exactly():
+    for seed in range(200):
+        assert Case(seed).play().writes == Case(seed).play().writes
+
+
+def further_wins(self, leader, backup, *, joins, judge=Race.judge):
+    further = joins and backup.content_frames > leader.content_frames
+    return judge(self, leader, backup, joins=joins) or (Result.WON if further else None)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "bug", "caught_as"),
+    [
+        (Clocks, "resume", lambda self, now: setattr(self, "_paused_at", None), "healthy stream"),
+        (Splicer, "seam_after", lambda *_: Seam.UNSEEN, "mixed|twice|doubled"),
+        (Race, "judge", further_wins, "unfinished backup won"),
+        (Attempt, "release_buffers", lambda self: None, "claim on memory"),
+        (Relay, "close", lambda self, now: None, "left open|claim on memory"),
+        (Attempt, "is_spare", property(lambda self: self.began > 0), "more attempts|never ends"),
+    ],
+    ids=["blames a slow client", "retries after text", "wins early", "leaks", "lingers", "storms"],
+)
+def test_a_planted_bug_is_caught(monkeypatch, owner, name, bug, caught_as):
+    monkeypatch.setattr(owner, name, bug)
+    with pytest.raises(AssertionError, match=caught_as):
+        for seed in SEEDS:
+            check(seed)
