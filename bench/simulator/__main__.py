@@ -1,0 +1,68 @@
+"""Play seeded requests through the relay on a virtual clock, and check both promises."""
+
+import argparse
+import logging
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from time import monotonic
+
+import structlog
+
+from bench.simulator.cases import Case
+from bench.simulator.checks import check
+
+BATCH = 5000
+
+
+def play(seeds: range) -> Counter[str]:
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
+    outcomes: Counter[str] = Counter()
+    for seed in seeds:
+        try:
+            outcomes[check(seed)] += 1
+        except Exception as error:
+            if not outcomes[kind := f"FAILED: {error!r}"]:
+                print(f"seed {seed}: {error!r}", flush=True)
+            outcomes[kind] += 1
+    return outcomes
+
+
+def replay(seed: int) -> None:
+    case = Case(seed)
+    world = case.begin()
+    with suppress(AssertionError):  # `check` raises it again, after the events have been shown
+        world.run()
+    lines = [(at, f"{event} {facts}") for at, event, facts in world.logs]
+    lines += [(at, f"the backup is {result}") for at, result in world.races]
+    for number, socket in enumerate(world.sockets):
+        lines += [(at, f"attempt {number} < {event!r}") for at, event in socket.delivered]
+        lines += [(socket.closed_at or 0, f"attempt {number} closed: {socket.attempt.ending}")]
+    lines += [(write.at, f"client < {write.data!r}") for write in world.writes]
+    print({name: value for name, value in vars(case).items() if name != "scripts"})
+    for at, line in sorted(lines, key=lambda line: line[0]):
+        print(f"{at:9.2f}  {line}")
+    print(check(seed))
+
+
+def main(requests: int, first: int) -> None:
+    began, last = monotonic(), first + requests
+    batches = [range(start, min(start + BATCH, last)) for start in range(first, last, BATCH)]
+    with ProcessPoolExecutor() as pool:
+        outcomes = sum(pool.map(play, batches), Counter[str]())
+    print(f"{requests:,} requests in {monotonic() - began:.0f} s")
+    for outcome, count in outcomes.most_common():
+        print(f"{count:>10,}  {outcome}")
+    raise SystemExit(any(outcome.startswith("FAILED") for outcome in outcomes))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m bench.simulator", description=__doc__)
+    parser.add_argument("--requests", type=int, default=1_000_000)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--replay", type=int, metavar="SEED", help="print one request's events")
+    arguments = parser.parse_args()
+    if arguments.replay is None:
+        main(arguments.requests, arguments.first)
+    else:
+        replay(arguments.replay)

@@ -1,0 +1,259 @@
+"""A request drawn from a seed: its settings, its client, and what each attempt's upstream does."""
+
+import json
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from random import Random
+from typing import Any, Final
+
+from msgspec.structs import replace
+
+from bench.simulator.world import FALLBACK, UPSTREAM, Event, Socket, Wire, World
+from stallproxy.config.policy import Policy, policy_of
+from stallproxy.config.settings import Settings
+from stallproxy.config.units import OFF
+from stallproxy.mock.samples import PATHS, SAMPLES, Sample, chat_chunk
+from stallproxy.mock.server import Then, head
+from stallproxy.relay.endings import unreachable
+
+STOCK: Final = policy_of(Settings.model_validate({"upstream": UPSTREAM.url}))
+WORDS: Final = ("One", " two", " three", " four")
+ARGUMENTS: Final = ('{"a"', ":1", "}")
+AGENT: Final = "claude-cli/2"
+DOCUMENT: Final = b'{"answer":"It is one JSON document."}'
+REFUSAL: Final = b'{"error":{"message":"Not now"}}'
+FAULTS: Final = (
+    *("stall", "stall", "stall-mid-frame", "keepalives", "truncate", "reset", "error", "empty"),
+    *("refused", "no-connection", "no-headers", "hang-up", "html", "401", "429", "503"),
+)
+_ENDS: Final[list[Event]] = [Wire.END, Wire.END, Then.FREEZE]
+_DIALECTS: Final = [*PATHS, *["chat"] * 5]
+
+
+@dataclass
+class Script:
+    """What one attempt's upstream does."""
+
+    fault: str | None
+    sample: Sample
+    events: list[Event] = field(default_factory=list)
+    frames: list[bytes] = field(default_factory=list)
+    """The whole frames among the events, before any compression."""
+    content_at: set[int] = field(default_factory=set)
+    """The places, among the events that are no pauses, of those that complete content."""
+
+
+class Case:
+    def __init__(self, seed: int, *, racing: bool = True) -> None:
+        """Without `racing` it is the same case in every other way."""
+        self.seed, dice = seed, Random(seed)
+        self.dialect = dice.choice(_DIALECTS)
+        self.policy = _policy(dice)
+        if not racing:
+            self.policy = replace(self.policy, race_after=OFF, hedge_after=OFF)
+        self.streams = self.dialect not in ("chat", "responses") or dice.random() < 0.95
+        self.thinks, self.calls = (self.dialect == "chat" and dice.random() < 0.4 for _ in "12")
+        self.body: dict[str, Any] = {"model": "m", "stream": self.streams}
+        self.body["messages"] = [{"role": "user", "content": "Count."}]
+        self.body |= {"tools": [{"type": "function"}]} if dice.random() < 0.3 else {}
+        self.body |= {"background": True, "mcp_servers": [{}]} if dice.random() < 0.1 else {}
+        self.body |= {"threadId": "t", "runId": "r"} if self.dialect == "agui" else {}
+        self.user_agent = dice.choice(["", AGENT, AGENT, "codex_exec/1", "OpenAI/Go 3"])
+        self.has_fallback = dice.random() < 0.3
+        self.max_buffered = dice.choice([2**30] * 9 + [1])
+        self.fault_rate = dice.choice([0, 0.4, 0.7, 1])
+        lags = dice.choice([0, 0, 0, 1, 4])
+        self.lags = {dice.randint(1, 9): dice.choice([1.0, 50.0, 5000.0]) for _ in range(lags)}
+        patience = 25_000 if self.policy.observe else OFF  # `observe` never ends a stream
+        self.leaves_at = dice.random() ** 3 * 200 if dice.random() < 0.08 else patience
+        self.shuts_down_at = dice.random() ** 3 * 200 if dice.random() < 0.04 else OFF
+        self.scripts: dict[Socket, Script] = {}
+
+    def play(self) -> World:
+        world = self.begin()
+        world.run()
+        return world
+
+    def begin(self) -> World:
+        world = World(
+            PATHS[self.dialect],
+            self.body,
+            self.policy,
+            self._upstream,
+            targets=[UPSTREAM, FALLBACK][: 1 + self.has_fallback],
+            user_agent=self.user_agent,
+            max_buffered=self.max_buffered,
+            seed=self.seed,
+        )
+        world.lag_after_write = self.lags
+        world.schedule(self.leaves_at, world.leave)
+        world.schedule(self.shuts_down_at, lambda: world.relay.on_shutdown(world.now))
+        return world
+
+    def _upstream(self, socket: Socket) -> list[Event]:
+        number = len(self.scripts)
+        dice = Random(self.seed * 64 + number)
+        fault = dice.choice(FAULTS) if dice.random() < self.fault_rate else None
+        skipped = 0
+        if socket.attempt.continuation and dice.random() < 0.7:  # the others echo the prefill
+            skipped = len(json.loads(socket.body)["messages"][-1]["content"].split())
+        sample = _sample(self.dialect, number, skipped, self.thinks, self.calls)
+        script = self.scripts[socket] = Script(fault, sample)
+        for event, frame, is_content in self._events(script, dice):
+            if is_content:
+                script.content_at.add(sum(not isinstance(each, float) for each in script.events))
+            script.events.append(event)
+            script.frames += [frame] if frame else []
+        return script.events
+
+    def _events(self, script: Script, dice: Random) -> Iterator[tuple[Event, bytes, bool]]:
+        """Each event, with the frame that it completes and whether that is content."""
+        fault, waits = script.fault, _Waits(self.policy, dice)
+        instead: dict[str | None, list[Event]] = {
+            "refused": [unreachable("refused")],
+            "no-connection": [Then.FREEZE],
+            "no-headers": [Wire.CONNECTED, Then.FREEZE],
+            "hang-up": [Wire.CONNECTED, waits.next(), unreachable("it closed")],
+        }
+        if fault in instead:
+            yield from ((event, b"", False) for event in instead[fault])
+            return
+        yield Wire.CONNECTED, b"", False
+        yield waits.next(), b"", False
+        if fault in ("html", "401", "429", "503") or not self.streams:
+            yield from ((event, b"", False) for event in _no_stream(fault, dice))
+            return
+        packer = zlib.compressobj(1, wbits=25, memLevel=1) if dice.random() < 0.04 else None
+        encoding = {"content_encoding": "gzip"} if packer else {}
+        yield head(200, script.sample.media_type, **encoding), b"", False
+        frames, last = self._frames(script, dice)
+        for frame, is_content, is_closing in frames:
+            if not is_closing and (wait := waits.next()):
+                yield wait, b"", False
+            data = packer.compress(frame) + packer.flush(zlib.Z_SYNC_FLUSH) if packer else frame
+            if dice.random() < 0.1 and not packer and self.dialect != "agui_protobuf":
+                at = dice.randrange(1, len(data))
+                yield data[:at], b"", False
+                data = data[at:]
+            yield data, frame, is_content
+            waits.note(is_content)
+        if fault == "stall-mid-frame" and not packer and self.dialect != "agui_protobuf":
+            yield script.sample.closing[0][:15] if script.sample.closing else b"data", b"", False
+        if fault == "keepalives" and (keepalive := _keepalive(script.sample)) and not packer:
+            step = min(self.policy.first_timeout, self.policy.gap_timeout) * 0.9
+            for _ in range(int(self.policy.progress_timeout * self.policy.patience / step) + 2):
+                yield from ((step, b"", False), (keepalive, keepalive, False))
+        yield from ((dice.choice([0.0, 0.0, 0.5]), b"", False), (last, b"", False))
+
+    def _frames(self, script: Script, dice: Random) -> tuple[list[tuple[bytes, bool, bool]], Event]:
+        """The frames, each with whether it is content and is closing, and what ends them."""
+        sample, fault = script.sample, script.fault
+        opening = [(frame, self.dialect.startswith("agui"), False) for frame in sample.opening]
+        frames = opening + [(frame, True, False) for frame in sample.content]
+        if (keepalive := _keepalive(sample)) and dice.random() < 0.3:
+            frames.insert(dice.randint(0, len(frames)), (keepalive, False, False))
+        if fault is None:
+            closing = [(frame, False, at > 0) for at, frame in enumerate(sample.closing)]
+            # A finished answer is whole however its connection ends.
+            ends: list[Event] = [Wire.END] * 8
+            ends += [Then.RESET, Then.FREEZE] * _can_finish(self.dialect)
+            return frames + closing, dice.choice(ends)
+        if fault == "empty" and sample.empty:
+            return opening + [(frame, False, True) for frame in sample.empty], Wire.END
+        frames = frames[: dice.randint(0, len(frames))]
+        if fault == "error" and sample.error:
+            return [*frames, (sample.error, False, False)], dice.choice(_ENDS)
+        if fault == "truncate" and _can_finish(self.dialect):
+            return frames, Wire.END
+        return frames, Then.RESET if fault in ("reset", "truncate") else Then.FREEZE
+
+
+class _Waits:
+    """Pauses that a healthy stream may have, up to just short of each limit."""
+
+    def __init__(self, policy: Policy, dice: Random) -> None:
+        self._policy, self._dice = policy, dice
+        self._limit, self._left = policy.first_timeout, policy.progress_timeout * 0.99
+        self._share = dice.choice([0, 0.1, 0.1, 0.4])
+
+    def next(self) -> float:
+        if self._dice.random() >= self._share:
+            return 0.0
+        wait = min(self._limit * self._dice.choice([0.01, 0.25, 0.5, 0.99]), self._left)
+        self._left -= wait
+        return wait
+
+    def note(self, is_content: bool) -> None:
+        if is_content:
+            self._limit = self._policy.gap_timeout
+            self._left = self._policy.progress_timeout * 0.99
+
+
+def _policy(dice: Random) -> Policy:
+    pick, race = dice.choice, dice.choice(["off", "off", "auto", "fixed", "fixed"])
+    if dice.random() < 0.05:
+        return policy_of(Settings.model_validate({"upstream": UPSTREAM.url, "observe": True}))
+    return replace(
+        STOCK,
+        first_timeout=pick([20.0, 60.0, 300.0]),
+        gap_timeout=pick([20.0, 40.0, 180.0]),
+        progress_timeout=pick([50.0, 200.0, 400.0]),
+        patience=pick([1.0, 2.0]),
+        heartbeat=pick([OFF, 30.0, 100.0]),
+        header_wait=pick([OFF, 10.0, 240.0]),
+        on_fault=pick(["frame"] * 9 + ["abort"]),
+        attempts=pick([1, 2, 3, 4, 4, 6]),
+        backoff=pick([0.0, 1.0, 10.0]),
+        hold=pick(["start", "tools", "all"]),
+        resume=pick(["off", "assistant", "prefix"]),
+        hedge_after=pick([OFF, OFF, OFF, 5.0]),
+        race_after={"off": OFF, "auto": 0.0}.get(race, pick([5.0, 10.0])),
+        race_is_learned=race == "auto",
+        notices=dice.random() < 0.1,
+        max_hold_size=pick([2**25] * 9 + [600]),
+    )
+
+
+@cache
+def _sample(dialect: str, number: int, skipped: int, thinks: bool, calls: bool) -> Sample:
+    """No two attempts have a frame of content in common, so that any mixing shows."""
+    if dialect != "chat":
+        return SAMPLES[dialect]([f"{word}{number}" for word in WORDS])
+    sample = SAMPLES["chat"](list(WORDS[skipped:]))
+    functions = [{"name": "add"}, *({"arguments": piece} for piece in ARGUMENTS)]
+    call = [chat_chunk({"tool_calls": [{"index": 0, "function": each}]}) for each in functions]
+    content = sample.reasoning * thinks + sample.content + call * calls
+
+    def own(frames: list[bytes]) -> list[bytes]:
+        return [frame.replace(b"chatcmpl-mock", b"chatcmpl-%d" % number) for frame in frames]
+
+    return Sample(
+        opening=own(sample.opening),
+        content=own(content),
+        closing=own(sample.closing),
+        error=sample.error,
+        empty=None if skipped or number else own(sample.empty or []),
+    )
+
+
+def _no_stream(fault: str | None, dice: Random) -> list[Event]:
+    if fault == "html":
+        return [head(200, "text/html"), b"<html>", Wire.END]
+    if fault and fault.isdigit():
+        asks = {"retry_after": dice.choice(["1", "45", "600"])} if fault == "429" else {}
+        end = dice.choice(_ENDS)
+        return [head(int(fault), "application/json", **asks), REFUSAL[:9], REFUSAL[9:], end]
+    rest: list[Event] = [DOCUMENT[9:], Wire.END]
+    broken: list[Event] = [Then.RESET if fault == "reset" else Then.FREEZE]
+    return [head(200, "application/json"), DOCUMENT[:9], *(broken if fault else rest)]
+
+
+def _keepalive(sample: Sample) -> bytes | None:
+    """It is spelled differently from the proxy's own heartbeat."""
+    return sample.keepalive and sample.keepalive.replace(b'":"ping', b'": "ping')
+
+
+def _can_finish(dialect: str) -> bool:
+    return dialect not in ("plain", "agui_protobuf")

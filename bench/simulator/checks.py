@@ -1,0 +1,200 @@
+"""What must hold for any request. These read only what crossed the wires."""
+
+import json
+import re
+from itertools import accumulate
+from typing import Final
+
+from bench.simulator.cases import ARGUMENTS, DOCUMENT, REFUSAL, WORDS, Case
+from bench.simulator.world import Socket, Wire, World, Write
+from stallproxy.config.units import OFF
+from stallproxy.dialects.shape import Head
+from stallproxy.relay.attempt import Role
+
+_HEARTBEAT: Final = re.compile(
+    rb': stallproxy\n\n?| |\n|event: (ping|keepalive)\ndata: {"type":"\w+"[^\n]*\n\n'
+    rb'|data: [^\n]*"(delta":{}|text":"","logprobs":null),"finish_reason":null}]}\n\n'
+)
+_OURS: Final = b"stallproxy: "
+_DONE: Final = b"data: [DONE]\n\n"
+_SLACK: Final = 0.02
+
+
+def check(seed: int) -> str:
+    """Play one seed, and give its kind of outcome. An AssertionError names a broken promise."""
+    case = Case(seed)
+    world = case.play()
+    assert world.ended_at is not None, "the request never ended"
+    _check_leftovers(world)
+    _check_attempts(case, world)
+    if case.policy.observe:
+        _check_observed(world)
+        return "observed"
+    _check_bounds(case, world)
+    if world.left:
+        return "left"
+    writes = said(world)
+    is_whole = _check_reply(case, world, b"".join(write.data for write in writes))
+    first = case.scripts.get(world.sockets[0])
+    if first is None or first.fault or world.ended_at >= case.shuts_down_at:
+        return "recovered" if is_whole else "error"
+    if any(result == "won" for _, result in world.races):
+        _check_win(case, world)
+        return "replaced" if is_whole else "restarted"
+    expected = b"".join(first.frames) if case.streams else DOCUMENT
+    assert b"".join(write.data for write in writes) == expected, "a healthy stream was changed"
+    assert not world.aborted, "a healthy stream was aborted"
+    if not world.races:
+        assert len(world.sockets) == 1, "a healthy stream was asked for twice"
+        return "healthy"
+    if not case.lags:
+        _check_no_later(writes, said(Case(seed, racing=False).play()))
+    return "healthy, with a needless backup"
+
+
+def said(world: World) -> list[Write]:
+    """The writes without the heartbeats."""
+    return [w for w in world.writes if not (w.on_timer and _HEARTBEAT.fullmatch(w.data))]
+
+
+def _check_leftovers(world: World) -> None:
+    assert not world.live, "a connection was left open"
+    world.relay.close(world.now)
+    world.relay.reply.pause(False, world.now)  # the client takes, or drops, what was written
+    assert world.budget.used == 0, "a claim on memory was left"
+
+
+def _check_attempts(case: Case, world: World) -> None:
+    attempts = [socket.attempt for socket in world.sockets]
+    backups = [each for each in attempts if each.role in (Role.BACKUP, Role.WITNESS)]
+    spent = len(attempts) - sum(not each.leads for each in backups)
+    assert spent <= case.policy.attempts, "there were more attempts than `attempts`"
+    assert len(backups) <= (0 if case.policy.race_after == OFF else 3), "too many backups"
+    has_effects = case.dialect in ("plain", "agui", "agui_protobuf") or (
+        "background" in case.body and case.dialect in ("responses", "anthropic")
+    )
+    if has_effects:
+        connected = [s for s in world.sockets if any(e is Wire.CONNECTED for _, e in s.delivered)]
+        assert len(connected) <= 1, "a request with effects was sent twice"
+        assert not any(each.route.is_fallback for each in attempts), "it left its provider"
+
+
+def _check_observed(world: World) -> None:
+    (socket,) = world.sockets
+    events = [event for _, event in socket.delivered]
+    body = b"".join(write.data for write in world.writes)
+    if any(isinstance(event, Head) for event in events):
+        assert body == b"".join(e for e in events if isinstance(e, bytes)), "observe changed bytes"
+        assert world.left or world.aborted == (Wire.END not in events), "observe changed the end"
+
+
+def _check_bounds(case: Case, world: World) -> None:
+    policy, closed_at = case.policy, 0.0
+    silence = max(policy.first_timeout * 2, policy.gap_timeout * policy.patience)
+    progress = policy.progress_timeout * policy.patience
+    for socket in world.sockets:
+        assert socket.closed_at is not None
+        wait = socket.opened_at - closed_at
+        assert wait <= max(policy.backoff * 16, 60), "a retry came later than any back-off"
+        closed_at = max(closed_at, socket.closed_at)
+        if case.streams and not _is_http_error(socket):
+            heard_at = socket.delivered[-1][0] if socket.delivered else socket.opened_at
+            content_at = max(_content_times(case, socket), default=socket.opened_at)
+            grace = min(policy.gap_timeout * policy.patience, progress)  # for a finished answer
+            assert _waited(world, heard_at, socket) <= silence + _SLACK, "a silence was too long"
+            assert _waited(world, content_at, socket) <= progress + grace + _SLACK, "no progress"
+    if not world.left and world.ended_at != case.shuts_down_at:
+        assert world.ended_at == closed_at, "the client was kept waiting after the last attempt"
+
+
+def _is_http_error(socket: Socket) -> bool:
+    return any(isinstance(event, Head) and event.status != 200 for _, event in socket.delivered)
+
+
+def _waited(world: World, since: float, socket: Socket) -> float:
+    """The time from then until its close, without that in which the client was not reading."""
+    until = socket.closed_at or 0.0
+    paused = sum(max(min(end, until) - max(start, since), 0) for start, end in world.pauses)
+    return until - since - paused
+
+
+def _content_times(case: Case, socket: Socket) -> list[float]:
+    places = case.scripts[socket].content_at if socket in case.scripts else ()
+    return [at for place, (at, _) in enumerate(socket.delivered) if place in places]
+
+
+def _check_win(case: Case, world: World) -> None:
+    """A healthy attempt may lose only if it had no content, or none during a whole answer."""
+    at = next(at for at, result in world.races if result == "won")
+    index = [result for _, result in world.races].index("won")
+    backup, times = world.sockets[index + 1], _content_times(case, world.sockets[0])
+    assert _content_times(case, backup), "a backup with no content won"
+    if times:
+        script = case.scripts[backup]
+        heard = sum(moment <= at for moment, _ in backup.delivered)
+        events = [each for each in script.events if not isinstance(each, float)]
+        assert not script.fault and heard >= len(events) - 1, "an unfinished backup won"
+        assert max(times) <= backup.opened_at, "an attempt that woke was replaced"
+
+
+def _check_no_later(raced: list[Write], alone: list[Write]) -> None:
+    sizes = list(accumulate(len(write.data) for write in raced))
+    for write, size in zip(alone, accumulate(len(write.data) for write in alone), strict=True):
+        at = next(each.at for each, sent in zip(raced, sizes, strict=True) if sent >= size)
+        assert at <= write.at + 1e-6, "racing delayed a healthy stream"
+
+
+def _check_reply(case: Case, world: World, body: bytes) -> bool:
+    """It must be one coherent answer or one error. True if it is an answer."""
+    assert world.head is not None
+    if world.head.status != 200:
+        assert REFUSAL.startswith(body) or body.count(_OURS) == 1, "an HTTP error has no message"
+        assert world.aborted or json.loads(body), "half an HTTP error looks whole"
+        return False
+    if not case.streams:
+        assert world.aborted or body in (DOCUMENT, b"<html>"), "half a body looks whole"
+        return body == DOCUMENT
+    last = world.writes[-1].data if world.writes else b""
+    has_ours = _OURS in last and b"[stallproxy: " not in last
+    relayed = body.removesuffix(last) if has_ours else body
+    is_silent = case.dialect == "agui_protobuf"  # it has no way to say that it failed
+    if case.dialect == "chat":
+        is_whole, has_theirs = _check_chat(case, relayed)
+    else:
+        is_whole, has_theirs = _check_one_attempt(case, relayed)
+    errors = has_ours + has_theirs + world.aborted
+    assert errors <= 1, "the client got two errors"
+    assert is_whole or errors or is_silent, "half an answer looks whole"
+    if case.dialect not in ("plain", "agui_protobuf"):
+        assert not (is_whole and errors), "a whole answer ended in an error"
+    return is_whole and not errors
+
+
+def _check_one_attempt(case: Case, relayed: bytes) -> tuple[bool, bool]:
+    """Whether it is a whole answer, and whether it ends in the upstream's error."""
+    fits = []
+    for script in case.scripts.values():
+        begun, sent = relayed.removesuffix(script.sample.error or b""), b"".join(script.frames)
+        ends = {0, *accumulate(map(len, script.frames))}
+        if sent.startswith(begun) and (len(begun) in ends or begun.endswith(b"\r")):
+            fits.append((script.fault is None and begun == sent, begun != relayed))
+    assert fits or not relayed, "half a frame went out, or frames of two attempts were mixed"
+    return max(fits, default=(False, False))
+
+
+def _check_chat(case: Case, relayed: bytes) -> tuple[bool, bool]:
+    lines = [line[5:] for line in relayed.splitlines() if line.startswith(b"data:")]
+    chunks = [json.loads(line) for line in lines if line != b" [DONE]"]
+    deltas = [choice["delta"] for chunk in chunks for choice in chunk.get("choices", [])]
+    functions = [call["function"] for delta in deltas for call in delta.get("tool_calls", [])]
+    text = "".join(delta.get("content") or "" for delta in deltas)
+    arguments = "".join(function.get("arguments", "") for function in functions)
+    errors = [place for place, chunk in enumerate(chunks) if "error" in chunk]
+    assert sum("role" in delta for delta in deltas) <= 1, "the role came twice"
+    assert len({chunk["id"] for chunk in chunks if "id" in chunk}) <= 1, "the id changed"
+    assert sum("name" in function for function in functions) <= 1, "a call was opened twice"
+    assert "".join(WORDS).startswith(text), "the text was doubled, or has a hole"
+    assert "".join(ARGUMENTS).startswith(arguments), "the arguments were corrupted"
+    assert errors in ([], [len(chunks) - 1]), "something followed an error"
+    is_whole = text == "".join(WORDS) and arguments == "".join(ARGUMENTS) * case.calls
+    return is_whole and relayed.endswith(_DONE), bool(errors)
