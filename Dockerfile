@@ -18,4 +18,6 @@ HEALTHCHECK --interval=15s --timeout=3s --start-period=5s CMD ["python3", "-c", 
 port = os.environ.get('STALLPROXY_PORT', ''); \
 link = http.client.HTTPConnection('127.0.0.1', int(port) if port.isdigit() else 8484, timeout=2); \
 link.request('GET', '/_stallproxy/health'); raise SystemExit(link.getresponse().status != 200)"]
+# On SIGTERM, open streams get drain_timeout (25 s) to finish, but Docker kills after 10 s. An image
+# cannot change that, so start it with `docker run --stop-timeout 35`.
 ENTRYPOINT ["stallproxy"]

@@ -15,7 +15,8 @@ services:
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     restart: unless-stopped
-    stop_grace_period: 35s # drain_timeout, and time to write the records
+    # Open streams get drain_timeout (25 s), and then the records are written. The default is 10 s.
+    stop_grace_period: 35s
 
 volumes:
   trail:

@@ -10,7 +10,8 @@ spec:
     metadata:
       labels: {app: app}
     spec:
-      terminationGracePeriodSeconds: 60 # for the app, and then for drain_timeout
+      # The app may take 30 s to stop. Only then does the proxy drain (25 s) and write its records.
+      terminationGracePeriodSeconds: 65
       initContainers:
         - name: stallproxy
           image: stallproxy # as you pushed it

@@ -1,0 +1,43 @@
+"""The examples of deployment."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from stallproxy.config.settings import Settings
+from stallproxy.config.units import parse_duration
+
+AFTER_THE_DRAIN = 7  # seconds: one for the last errors, and two for each of the three outboxes
+
+
+@pytest.mark.parametrize(
+    ("file", "pattern", "for_the_app"),
+    [
+        ("Dockerfile", r"--stop-timeout (\d+)", 0),
+        ("deploy/compose.yaml", r"stop_grace_period: (\d+)s", 0),
+        ("deploy/kubernetes.yaml", r"terminationGracePeriodSeconds: (\d+)", 30),
+    ],
+)
+def test_a_container_is_not_killed_while_it_drains(file, pattern, for_the_app, pytestconfig):
+    (grace,) = re.findall(pattern, (pytestconfig.rootpath / file).read_text())
+    drain = parse_duration(Settings.model_fields["drain_timeout"].default)
+    assert int(grace) >= for_the_app + drain + AFTER_THE_DRAIN
+
+
+@pytest.mark.extra
+@pytest.mark.parametrize(
+    "argv",
+    [
+        ["promtool", "check", "rules", "alerts.yaml"],
+        [sys.executable, "-m", "check_jsonschema", "--builtin-schema=compose-spec", "compose.yaml"],
+        [sys.executable, "-m", "kubernetes_validate", "--strict", "kubernetes.yaml"],
+    ],
+    ids=lambda argv: argv[-1],
+)
+def test_the_deployment_files_are_valid(argv, pytestconfig):
+    done = subprocess.run(
+        argv, cwd=pytestconfig.rootpath / "deploy", capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
