@@ -19,7 +19,7 @@ BATCH = 10_000
 
 
 def made_up(rng: random.Random, moment: datetime) -> Record:
-    """Three upstreams, four models, and a fault in one request of ten."""
+    """Three upstreams, four models, three clients, and a fault in one request of ten."""
     upstream, wait = f"https://api{rng.randrange(3)}.example/v1", int(rng.lognormvariate(7, 1))
     faults = [rng.choice(["stalled", "empty"])] * (rng.random() < 0.1)
     tries = tuple(
@@ -49,6 +49,8 @@ def made_up(rng: random.Random, moment: datetime) -> Record:
         first_content_ms=wait,
         longest_gap_ms=int(rng.lognormvariate(5, 1)),
         duration_ms=9000,
+        client=rng.choice(["claude", "codex", None]),
+        stall_ms=8000 if "stalled" in faults else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""Sum up the trail: outcomes, faults and waits for each upstream and model."""
+"""Sum up the trail: outcomes, faults and waits for each upstream, model and client."""
 
 import argparse
 import json
@@ -17,7 +17,7 @@ from stallproxy.config.sources import add_flags, gather
 from stallproxy.config.units import OFF, parse_duration
 from stallproxy.trail import store
 from stallproxy.trail.record import printable, stamp
-from stallproxy.trail.summary import ENOUGH, Group, Spread, summarise
+from stallproxy.trail.summary import ENOUGH, Group, Spread, Stalls, Summary, Sums, summarise
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,10 +40,9 @@ def main(arguments: argparse.Namespace) -> int:
             if arguments.requests:
                 lines = map(json.dumps if arguments.json else _line, store.records(database, since))
             elif arguments.json:
-                groups = msgspec.to_builtins(summarise(database, since))
-                lines = [json.dumps({"since": since or None, "groups": groups}, indent=2)]
+                lines = [json.dumps(msgspec.to_builtins(summarise(database, since)), indent=2)]
             else:
-                lines = _page(summarise(database, since), path, since)
+                lines = _page(summarise(database, since), path)
             _print(lines)
     except store.TrailError as error:
         print(f"stallproxy: {error}", file=sys.stderr)
@@ -76,21 +75,46 @@ def _line(record: dict[str, Any]) -> str:
     )
 
 
-def _page(groups: list[Group], path: Path, since: str) -> Iterable[str]:
-    span = f" since {since[:16]}Z" if since else ""
-    yield f"{_count(sum(group.requests for group in groups), 'request')} in {path}{span}"
-    for group in groups:
-        yield ""
-        yield printable(f"{group.model or '(no model)'} at {group.upstream or '(not forwarded)'}")
-        rows = {
-            "requests": group.requests and f"{group.requests:,}: {_tally(group.outcomes)}",
-            "never answered": _tally(group.never_answered),
-            "died in mid-answer": _tally(group.died_mid_answer),
-            "first content": _spread(group.first_content_ms),
-            "longest gap": _spread(group.longest_gap_ms),
-            "suggested": (group.model or group.healthy_streams) and _suggestion(group),
-        }
-        yield from (f"  {name:20}{value}" for name, value in rows.items() if value)
+def _page(summary: Summary, path: Path) -> Iterable[str]:
+    span = f" since {summary.since[:16]}Z" if summary.since else ""
+    yield f"{_count(sum(group.requests for group in summary.groups), 'request')} in {path}{span}"
+    for group in summary.groups:
+        title = f"{group.model or '(no model)'} at {group.upstream or '(not forwarded)'}"
+        yield from _block(title, _sums(group) | _faults_and_waits(group))
+    if any(each.client for each in summary.clients):  # or the one block would tell nothing new
+        for each in summary.clients:
+            yield from _block(f"from {each.client or 'other clients'}", _sums(each))
+
+
+def _block(title: str, rows: dict[str, str]) -> Iterable[str]:
+    yield ""
+    yield printable(title)
+    yield from (f"  {name:20}{value}" for name, value in rows.items() if value)
+
+
+def _sums(sums: Sums) -> dict[str, str]:
+    return {
+        "requests": _total(sums.outcomes),
+        "waited in stalls": _stalls(sums.stalls),
+        "backups": _total(sums.backups),
+    }
+
+
+def _faults_and_waits(group: Group) -> dict[str, str]:
+    return {
+        "never answered": _tally(group.never_answered),
+        "died in mid-answer": _tally(group.died_mid_answer),
+        "first content": _spread(group.first_content_ms),
+        "longest gap": _spread(group.longest_gap_ms),
+        "suggested": _suggestion(group) if group.model or group.healthy_streams else "",
+    }
+
+
+def _stalls(stalls: Stalls) -> str:
+    if not stalls.requests:
+        return ""
+    longest = f", the longest {_time(stalls.longest_ms)}" if stalls.requests > 1 else ""
+    return f"{_time(stalls.total_ms)} in {_count(stalls.requests, 'request')}{longest}"
 
 
 def _suggestion(group: Group) -> str:
@@ -105,6 +129,10 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def _total(counts: Mapping[str, int]) -> str:
+    return f"{sum(counts.values()):,}: {_tally(counts)}" if counts else ""
+
+
 def _tally(counts: Mapping[str, int]) -> str:
     ordered = sorted(counts.items(), key=lambda item: -item[1])
     return ", ".join(f"{count:,} {name}" for name, count in ordered)
@@ -116,4 +144,7 @@ def _spread(spread: Spread | None) -> str:
 
 
 def _time(millis: int) -> str:
-    return f"{millis}ms" if millis < 1000 else f"{millis / 1000:.1f}s"
+    if millis < 120_000:
+        return f"{millis}ms" if millis < 1000 else f"{millis / 1000:.1f}s"
+    minutes, seconds = divmod(round(millis / 1000), 60)
+    return f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"

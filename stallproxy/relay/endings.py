@@ -18,6 +18,9 @@ class Fault(StrEnum):
     SHUTDOWN = auto()
 
 
+STALLS: Final = (Fault.STALLED, Fault.NO_PROGRESS)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Ending:
     fault: Fault | None = None

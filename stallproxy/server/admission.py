@@ -3,7 +3,6 @@
 import asyncio
 import re
 import secrets
-from collections import Counter
 from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any, Final, get_args
@@ -57,8 +56,6 @@ class Shared:
         self.client = Client(settings, environ)
         self.budget = Budget(settings.max_buffered)
         self.inflating = asyncio.Lock()
-        self.backups = Counter[str]()
-        """How the races ended."""
         self.draining = False
 
 

@@ -212,5 +212,4 @@ class Exchange:
         self.recording.log(event, **facts)
 
     def count_race(self, result: str) -> None:
-        self._shared.backups[result] += 1
-        self.log("race", result=str(result))
+        self.recording.note_race(str(result))

@@ -106,7 +106,6 @@ class Proxy:
         return Gauges(
             open_requests=len(self._open),
             buffered_bytes=self._shared.budget.used,
-            backups=self._shared.backups,
             tasks=len(asyncio.all_tasks()),
             dropped={name: outbox.dropped for name, outbox in outboxes.items()},
         )

@@ -17,9 +17,10 @@ from stallproxy.dialects import dialect_for_path
 from stallproxy.dialects.base import Kind, Stage
 from stallproxy.relay.attempt import Attempt, Phase, Role
 from stallproxy.relay.budget import Claim
-from stallproxy.relay.endings import CHECK_BASE_URL, Fault
+from stallproxy.relay.endings import ABANDONED, CHECK_BASE_URL, STALLS, Fault
 from stallproxy.relay.relay import Relay
 from stallproxy.server.guards import RejectedError
+from stallproxy.server.suspicion import Suspicion, quiet_time, read_clock
 from stallproxy.trail.capture import About, Capture, CaptureBuffer
 from stallproxy.trail.record import OpenRequest, Outcome, Record, Try, clip, printable, stamp
 
@@ -30,6 +31,8 @@ _UNFORWARDED: Final = {None: Outcome.CLIENT_GONE, 426: Outcome.REFUSED}
 
 @dataclass(slots=True)
 class Recording:
+    """Follows one request from its arrival, logs its events, and makes its record at the end."""
+
     request_id: str
     path: str
     wall_time: float
@@ -40,6 +43,8 @@ class Recording:
     relay: Relay | None = None
     """None until the request has been admitted."""
     captures: dict[Attempt, CaptureBuffer] = field(default_factory=dict)
+    races: dict[Attempt, str] = field(default_factory=dict)
+    """How the race of each backup ended."""
 
     def log(self, event: str, **facts: object) -> None:
         _log.info(event, request_id=self.request_id, model=clip(self.model), **facts)
@@ -57,6 +62,11 @@ class Recording:
     def log_rejection(self, error: RejectedError) -> None:
         log = _log.info if error.status in _UNFORWARDED else _log.warning
         log("rejected", request_id=self.request_id, what=clip(str(error)))
+
+    def note_race(self, result: str) -> None:
+        assert self.relay is not None
+        self.races[self.relay.attempts[-1]] = result  # no attempt begins while a race is open
+        self.log("race", result=result)
 
     def so_far(self) -> OpenRequest:
         relay, now = self.relay, monotonic()
@@ -90,16 +100,20 @@ class Recording:
         if relay is None:
             return record, []
         faults = [*_faults(relay), relay.failure.fault if relay.failure else None]
+        outcome = _outcome(relay)
         record = replace(
             self._with_leader(record, relay.leader),
-            outcome=_outcome(relay),
+            outcome=outcome,
             fault=next((fault.value for fault in reversed(faults) if fault), None),
             attempts=len(relay.attempts),
-            tries=tuple(map(self._try, relay.attempts)),
+            tries=tuple(self.try_of(attempt, ended) for attempt in relay.attempts),
+            stall_ms=millis(_time_in_stalls(relay, outcome)) or None,
         )
         return record, list(self._captures(record, relay.attempts))
 
-    def _try(self, attempt: Attempt) -> Try:
+    def try_of(self, attempt: Attempt, now: float) -> Try:
+        """An attempt that is still live is described as it stands now."""
+        until = attempt.ended if attempt.ending else now
         content_at = attempt.watch.first_content_at if attempt.watch else None
         fault = _fault(attempt)
         return Try(
@@ -109,8 +123,10 @@ class Recording:
             mid_answer=fault is not None and attempt.had_content,
             start_ms=millis(attempt.began - self.began),
             first_content_ms=millis(content_at - attempt.began) if content_at else None,
-            duration_ms=millis(attempt.ended - attempt.began),
+            duration_ms=millis(until - attempt.began),
             backup=attempt.role is not Role.IN_TURN,
+            race=self.races.get(attempt),
+            quiet_ms=millis(quiet_time(attempt.clocks, until)),
         )
 
     def _with_leader(self, record: Record, attempt: Attempt) -> Record:
@@ -186,6 +202,24 @@ def _fault(attempt: Attempt) -> Fault | None:
 def _faults(relay: Relay) -> list[Fault | None]:
     """A backup that failed changed nothing for the request, so its fault is left out."""
     return [_fault(attempt) for attempt in relay.attempts if not attempt.is_spare]
+
+
+def _time_in_stalls(relay: Relay, outcome: Outcome) -> float:
+    """Seconds without content that ended in a stall's fault, or in the client giving up."""
+    leader = relay.leader
+    stalled = {each for each in relay.attempts if _fault(each) in STALLS and not each.is_spare}
+    was_suspicious = read_clock(leader.clocks, leader.ended).suspicion > Suspicion.NONE
+    if outcome is Outcome.CLIENT_GONE and leader.ending is ABANDONED and was_suspicious:
+        stalled.add(leader)
+    total, counted_until = 0.0, -OFF
+    for attempt in sorted(stalled, key=lambda each: each.ended):
+        quiet = quiet_time(attempt.clocks, attempt.ended)
+        if attempt.spared:  # under `observe` the stream may have gone on after its stall
+            waits = attempt.clocks.longest.values()
+            quiet = max(quiet, *(max(each.silence, each.progress) for each in waits))
+        total += min(quiet, attempt.ended - counted_until)  # a hedge stalls beside its leader
+        counted_until = attempt.ended
+    return total
 
 
 def _relayed_no_answer(attempt: Attempt) -> bool:

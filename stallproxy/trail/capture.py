@@ -38,6 +38,8 @@ class CaptureError(Exception):
 
 
 class About(msgspec.Struct, kw_only=True):
+    """A capture's first line."""
+
     format: str = FORMAT
     version: int = VERSION
     time: str
@@ -71,6 +73,8 @@ Event = Answered | Read | Ended
 
 
 class Capture(msgspec.Struct, weakref=True):
+    """One faulty attempt, with the keys that must be blotted out when it is saved."""
+
     about: About
     events: list[Event]
     secrets: list[bytes] = []

@@ -14,10 +14,21 @@ from stallproxy.trail.outbox import Outbox
 from stallproxy.trail.record import Record
 
 _log: Final = structlog.get_logger()
-_FOR_PEOPLE: Final = ("status", "outcome", "fault", "model", "path", "duration_ms", "request_id")
+_FOR_PEOPLE: Final = (
+    "status",
+    "outcome",
+    "fault",
+    "model",
+    "client",
+    "path",
+    "duration_ms",
+    "request_id",
+)
 
 
 class Log:
+    """The process's log on stderr. Creating it configures structlog and `logging`."""
+
     def __init__(self, *, level: str, style: str, stream: TextIO | None = None) -> None:
         stream = stream or sys.stderr
         # The bare descriptor: a thread blocked inside sys.stderr would hold its lock at exit.

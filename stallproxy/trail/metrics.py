@@ -10,24 +10,29 @@ from prometheus_client.registry import Collector
 
 from stallproxy.relay.endings import Fault
 from stallproxy.relay.race import Result
+from stallproxy.trail.conventions import operation_of, provider_of
 from stallproxy.trail.record import Outcome, Record
 
 MEDIA_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 MAX_MODELS: Final = 50
 _SECONDS: Final = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640, 1280)
+_GEN_AI: Final = ("gen_ai_request_model", "gen_ai_operation_name", "gen_ai_provider_name")
 _TOKENS: Final = tuple(4**power for power in range(11))
 
 
 @dataclass(frozen=True)
 class Gauges:
+    """The figures that are read off the running proxy at each scrape."""
+
     open_requests: int
     buffered_bytes: int
     tasks: int
     dropped: Mapping[str, int]
-    backups: Mapping[str, int]
 
 
 class Metrics(Collector):
+    """Counts the records, in a registry of its own."""
+
     def __init__(self, gauges: Callable[[], Gauges]) -> None:
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self._gauges = gauges
@@ -38,18 +43,27 @@ class Metrics(Collector):
         self._requests = self._counter("requests", "Client requests, by how they ended", "outcome")
         self._faults = self._counter("faults", "Attempts with a fault, mended or not", "fault")
         self._attempts = self._counter("attempts", "Upstream requests", "upstream", "result")
+        self._backups = self._counter("backups", "Backups, by how their races ended", "result")
         self._duration = self._histogram(
-            "gen_ai_server_request_duration_seconds", "A request's whole time", "error_type"
+            "gen_ai_server_request_duration_seconds",
+            "A request's whole time",
+            *_GEN_AI,
+            "error_type",
         )
         self._first = self._histogram(
-            "gen_ai_server_time_to_first_token_seconds", "The wait for content, retries included"
+            "gen_ai_server_time_to_first_token_seconds",
+            "The wait for content, retries included",
+            *_GEN_AI,
         )
         self._gap = self._histogram(
-            "stallproxy_longest_gap_seconds", "A stream's longest silence after its first content"
+            "stallproxy_longest_gap_seconds",
+            "A stream's longest silence after its first content",
+            "gen_ai_request_model",
         )
         self._tokens = self._histogram(
             "gen_ai_client_token_usage",
             "As the upstream counts",
+            *_GEN_AI,
             "gen_ai_token_type",
             buckets=_TOKENS,
         )
@@ -57,6 +71,8 @@ class Metrics(Collector):
             self._requests.labels(outcome)
         for fault in Fault:
             self._faults.labels(fault)
+        for result in Result:
+            self._backups.labels(result)
 
     def add(self, record: Record) -> None:
         self._requests.labels(record.outcome).inc()
@@ -65,14 +81,17 @@ class Metrics(Collector):
             self._attempts.labels(each.upstream, "fault" if each.fault else refused).inc()
             if each.fault:
                 self._faults.labels(each.fault).inc()
+            if each.race:
+                self._backups.labels(each.race).inc()
         model = self._model(record)
-        self._duration.labels(model, _error_type(record)).observe(record.duration_ms / 1000)
+        gen_ai = (model, operation_of(record), provider_of(record))
+        self._duration.labels(*gen_ai, _error_type(record)).observe(record.duration_ms / 1000)
         if record.first_content_ms is not None:
-            self._first.labels(model).observe(record.first_content_ms / 1000)
+            self._first.labels(*gen_ai).observe(record.first_content_ms / 1000)
         if record.longest_gap_ms is not None:
             self._gap.labels(model).observe(record.longest_gap_ms / 1000)
         if record.output_tokens is not None:
-            self._tokens.labels(model, "output").observe(record.output_tokens)
+            self._tokens.labels(*gen_ai, "output").observe(record.output_tokens)
 
     def text(self) -> bytes:
         return prometheus.generate_latest(self._registry)
@@ -86,10 +105,6 @@ class Metrics(Collector):
         for sink, count in now.dropped.items():
             dropped.add_metric([sink], count)
         yield dropped
-        backups = CounterMetricFamily("stallproxy_backups", "By how they ended", labels=["result"])
-        for result in Result:
-            backups.add_metric([result], now.backups.get(result, 0))
-        yield backups
 
     def _model(self, record: Record) -> str:
         """Clients choose these, so only so many get a label, and none that was refused."""
@@ -103,7 +118,6 @@ class Metrics(Collector):
     def _histogram(
         self, name: str, about: str, *labels: str, buckets: tuple[float, ...] = _SECONDS
     ) -> prometheus.Histogram:
-        labels = ("gen_ai_request_model", *labels)
         return prometheus.Histogram(name, about, labels, registry=self._registry, buckets=buckets)
 
 

@@ -11,6 +11,8 @@ _BATCH: Final = 500
 
 
 class Outbox(Generic[T]):
+    """Delivers items in batches on its own thread. What it cannot deliver, it drops and counts."""
+
     def __init__(
         self,
         deliver: Callable[[list[T]], None],

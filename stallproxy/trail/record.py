@@ -10,6 +10,8 @@ MAX_TEXT: Final = 200
 
 
 class Outcome(StrEnum):
+    """How a request ended for its client."""
+
     OK = auto()
     RECOVERED = auto()
     """A fault was mended."""
@@ -20,6 +22,8 @@ class Outcome(StrEnum):
 
 
 class Try(msgspec.Struct, frozen=True, kw_only=True):
+    """What is kept of one attempt. It starts `start_ms` into the request."""
+
     upstream: str
     status: int | None
     fault: str | None
@@ -30,9 +34,15 @@ class Try(msgspec.Struct, frozen=True, kw_only=True):
     duration_ms: int
     backup: bool = False
     """It began beside a live attempt."""
+    race: str | None = None
+    """How a backup's race ended: `won`, `needless` or `failed`."""
+    quiet_ms: int = 0
+    """How long it had been without content when it ended."""
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
+    """One request that has ended. The log, the metrics, the trail and the page all read this."""
+
     request_id: str
     time: str
     dialect: str
@@ -59,6 +69,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     thread_id: str | None = None
     run_id: str | None = None
     client: str | None = None
+    stall_ms: int | None = None
+    """The time spent in stalls, counting a long silence in which the client gave up."""
 
 
 class OpenRequest(msgspec.Struct, frozen=True, kw_only=True):

@@ -39,7 +39,7 @@ _SCHEMA: Final = (
 )
 # A trail gains these when it is opened. The format stays the same, because an earlier version names
 # the columns that it writes and reads, and so can go on sharing the file.
-_ADDED_COLUMNS: Final = {"client": "TEXT"}
+_ADDED_COLUMNS: Final = {"client": "TEXT", "stall_ms": "INTEGER"}
 _COLUMNS: Final = Record.__struct_fields__
 _INSERT: Final = (
     f"INSERT INTO requests ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
@@ -54,7 +54,7 @@ class TrailError(Exception):
 
 
 class Writer:
-    """For one thread. It opens the file on first use, and again after any trouble."""
+    """Appends records from one thread. It opens the file on first use, and again after trouble."""
 
     def __init__(self, path: Path, retention: float) -> None:
         self._path, self._retention = path, retention
@@ -95,7 +95,7 @@ class Writer:
             if _is_blank(database, self._path):
                 for statement in _SCHEMA:
                     database.execute(statement)
-            for name in missing_columns(database):
+            for name in _missing_columns(database):
                 database.execute(f"ALTER TABLE requests ADD COLUMN {name} {_ADDED_COLUMNS[name]}")
         _enter_wal(database)
         database.execute("PRAGMA synchronous = NORMAL")  # safe in WAL, and no fsync for each row
@@ -127,6 +127,12 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
             database.execute("BEGIN")  # every query sees the same moment
             if _is_blank(database, path):
                 raise TrailError(f"the trail at {path} is empty: run the proxy first")
+            if missing := _missing_columns(database):
+                # This view hides the table, so that no query has to know which version wrote it.
+                nulls = ", ".join(f"NULL AS {name}" for name in missing)
+                database.execute(
+                    f"CREATE TEMP VIEW requests AS SELECT rowid, *, {nulls} FROM main.requests"
+                )
             yield database
         finally:
             database.close()
@@ -134,16 +140,18 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
 
 def records(database: sqlite3.Connection, since: str) -> Iterator[dict[str, Any]]:
     """Oldest first."""
-    missing = missing_columns(database)
-    columns = ", ".join("NULL" if name in missing else name for name in _COLUMNS)
-    query = f"SELECT {columns} FROM requests WHERE time >= ? ORDER BY time, rowid"
-    for row in database.execute(query, [since]):
+    return select(database, "WHERE time >= ? ORDER BY time, rowid", since)
+
+
+def select(database: sqlite3.Connection, clauses: str, *values: object) -> Iterator[dict[str, Any]]:
+    """The records that the SQL clauses pick, each as its JSON would have it."""
+    for row in database.execute(f"SELECT {', '.join(_COLUMNS)} FROM requests {clauses}", values):
         record = dict(zip(_COLUMNS, row, strict=True))
         tries = msgspec.json.decode(record["tries"])
         yield record | {"tries": tries, "reasoning_only": bool(record["reasoning_only"])}
 
 
-def missing_columns(database: sqlite3.Connection) -> list[str]:
+def _missing_columns(database: sqlite3.Connection) -> list[str]:
     present = database.execute("SELECT name FROM pragma_table_info('requests')").fetchall()
     return [name for name in _ADDED_COLUMNS if (name,) not in present]
 

@@ -3,8 +3,9 @@ from datetime import UTC, datetime, timedelta
 from stallproxy.trail.record import Outcome, Record, Try, stamp
 
 
-def tried(fault=None, upstream="http://a", mid_answer=False):
+def tried(fault=None, upstream="http://a", mid_answer=False, race=None):
     timing = {"start_ms": 0, "first_content_ms": None, "duration_ms": 5}
+    timing |= {"backup": race is not None, "race": race}
     return Try(upstream=upstream, status=200, fault=fault, mid_answer=mid_answer, **timing)
 
 

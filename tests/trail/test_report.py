@@ -33,6 +33,8 @@ def test_the_sums(report):
         "model": "m",
         "requests": 101,
         "outcomes": {"failed": 1, "ok": 100},
+        "stalls": {"requests": 0, "total_ms": 0, "longest_ms": 0},
+        "backups": {},
         "never_answered": {"empty": 1},
         "died_mid_answer": {"stalled": 1},
         "healthy_streams": 100,
@@ -49,6 +51,36 @@ def test_the_page_says_what_a_suggestion_rests_on_and_shows_names_as_text(report
     assert "--first-timeout 80s --gap-timeout 30s (from 100 healthy streams)" in text
     assert "too few to go by (1 healthy stream of the 100 needed)" in text
     assert "[red]?[2J at http://a" in text and "\x1b" not in text + report("--requests")[1]
+
+
+def test_stalls_and_backups_are_summed_for_each_upstream_and_client(run, tmp_path):
+    won = (tried("stalled"), tried(upstream="http://b", race="won"))
+    path = written(
+        tmp_path / "t.db",
+        record(*won, upstream="http://b", outcome=Outcome.RECOVERED, client="pi", stall_ms=40_000),
+        record(tried(), tried(race="needless"), client="pi"),
+        record(tried("no_progress"), outcome=Outcome.FAILED, client="pi", stall_ms=3_600_000),
+        record(outcome=Outcome.CLIENT_GONE, stall_ms=150_000),
+        record(client="codex", stall_ms=1, days_ago=9),
+    )
+    found = json.loads(run("report", f"--trail={path}", "--json", "--since=7d")[1])
+    assert [(each["upstream"], each["stalls"], each["backups"]) for each in found["groups"]] == [
+        ("http://a", {"requests": 3, "total_ms": 3790000, "longest_ms": 3600000}, {"needless": 1}),
+        ("http://b", {"requests": 0, "total_ms": 0, "longest_ms": 0}, {"won": 1}),
+    ]
+    assert [(each["client"], each["requests"]) for each in found["clients"]] == [
+        ("pi", 3),
+        (None, 1),
+    ]
+    assert run("report", f"--trail={path}", "--since=7d")[1].endswith(
+        "from pi\n"
+        "  requests            3: 1 failed, 1 ok, 1 recovered\n"
+        "  waited in stalls    1h00m in 2 requests, the longest 1h00m\n"
+        "  backups             2: 1 won, 1 needless\n\n"
+        "from other clients\n"
+        "  requests            1: 1 client_gone\n"
+        "  waited in stalls    2m30s in 1 request\n"
+    )
 
 
 def test_requests_come_one_a_line(report):

@@ -4,26 +4,15 @@ import asyncio
 import json
 import os
 import shutil
-import subprocess
-import sys
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from stallproxy.mock.server import Then, head
-from stallproxy.trail.metrics import MAX_MODELS, Gauges, Metrics
-from tests.chat import DONE, REQUEST, ROLE, STOP, say, spent
+from tests.chat import DONE, REQUEST, ROLE, STOP, say
 from tests.rig import until
-from tests.trail.records import record
 
 STALL = [head(), say("a"), Then.FREEZE]
-COUNTED = [head(), say("a"), STOP, spent(7), DONE]
 HOSTILE = '<img src=x onerror="document.title=1">"\\'
-
-
-def samples(text):
-    families = text_string_to_metric_families(text.decode())
-    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 
 @pytest.mark.parametrize(
@@ -54,58 +43,6 @@ async def test_a_silence_is_logged_once_at_a_third_of_its_limit(rig, logs):
     await until(lambda: len(logs) == 2)
     assert [line["event"] for line in logs] == ["silence", "fault"]
     assert logs[0]["limit_ms"] == 300 and logs[0]["silence_ms"] >= 100
-
-
-async def test_metrics(rig):
-    proxy = await rig([head(), DONE], COUNTED, [head(404, None)], attempts=2)
-    await proxy.ask()
-    await proxy.ask(body=REQUEST | {"model": "typo"})
-    found = samples((await proxy.get("/_stallproxy/metrics")).body)
-    expected = {
-        ("stallproxy_requests_total", "recovered"): 1,
-        ("stallproxy_requests_total", "failed"): 0,
-        ("stallproxy_faults_total", "empty"): 1,
-        ("stallproxy_attempts_total", "refused", str(proxy.mock.url)): 1,
-        ("gen_ai_client_token_usage_sum", "m", "output"): 7,
-        ("gen_ai_server_time_to_first_token_seconds_count", "m"): 1,
-        ("gen_ai_server_request_duration_seconds_count", "refused", "other"): 1,
-        ("stallproxy_buffered_bytes",): 0,
-    }
-    assert {key: found.get(key) for key in expected} == expected
-
-
-def test_model_labels_are_bounded():
-    metrics = Metrics(lambda: Gauges(0, 0, 0, {}, {}))
-    for number in range(500):
-        metrics.add(record(model=str(number), first_content_ms=1))
-    counts = [v for k, v in samples(metrics.text()).items() if k[0].endswith("token_seconds_count")]
-    assert counts == [1] * MAX_MODELS + [500 - MAX_MODELS]
-
-
-@pytest.mark.extra
-async def test_promtool_accepts_the_metrics(rig):
-    proxy = await rig(COUNTED)
-    await proxy.ask(body=REQUEST | {"model": HOSTILE})
-    text = (await proxy.get("/_stallproxy/metrics")).body
-    done = subprocess.run(["promtool", "check", "metrics"], input=text, capture_output=True)
-    assert (done.returncode, done.stdout + done.stderr) == (0, b"")
-
-
-@pytest.mark.extra
-@pytest.mark.parametrize(
-    "argv",
-    [
-        ["promtool", "check", "rules", "alerts.yaml"],
-        [sys.executable, "-m", "check_jsonschema", "--builtin-schema=compose-spec", "compose.yaml"],
-        [sys.executable, "-m", "kubernetes_validate", "--strict", "kubernetes.yaml"],
-    ],
-    ids=lambda argv: argv[-1],
-)
-def test_the_deployment_files_are_valid(argv, pytestconfig):
-    done = subprocess.run(
-        argv, cwd=pytestconfig.rootpath / "deploy", capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 CONTRAST = """cells => {

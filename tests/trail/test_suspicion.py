@@ -1,0 +1,42 @@
+import pytest
+
+from stallproxy.config.units import OFF
+from stallproxy.relay.clocks import UNLIMITED, Allowance, Allowances, Clocks, Period
+from stallproxy.server.suspicion import Suspicion, read_clock
+
+NONE, QUIET, NEAR_LIMIT = Suspicion
+GAP, PROGRESS = Allowance(180, "gap_timeout"), Allowance(900, "progress_timeout")
+STREAM = Allowances(GAP, PROGRESS, Period.STEADY)
+
+
+@pytest.mark.parametrize(
+    ("allowances", "last_byte", "now", "expected"),
+    [
+        pytest.param(STREAM, 0, 1, ("silence", 1, 180, NONE), id="healthy"),
+        pytest.param(STREAM, 0, 10, ("silence", 10, 180, QUIET), id="silent"),
+        pytest.param(STREAM, 0, 120, ("silence", 120, 180, NEAR_LIMIT), id="nearly cut"),
+        pytest.param(STREAM, 30, 44, ("progress", 44, 900, QUIET), id="kept alive"),
+        pytest.param(STREAM, 300, 360, ("silence", 60, 180, QUIET), id="keep-alives stopped"),
+        pytest.param(STREAM, 800, 870, ("progress", 870, 900, NEAR_LIMIT), id="stopped late"),
+        pytest.param(
+            STREAM._replace(progress=Allowance(OFF, "progress_timeout")),
+            *(59, 60, ("progress", 60, OFF, QUIET)),
+            id="kept alive without a limit",
+        ),
+        pytest.param(
+            Allowances(GAP, UNLIMITED), 59, 60, ("silence", 1, 180, NONE), id="a long download"
+        ),
+        pytest.param(
+            Allowances(UNLIMITED, Allowance(5), Period.FINISHED),
+            *(0, 4, ("progress", 4, 5, NONE)),
+            id="finished",
+        ),
+    ],
+)
+def test_the_clock_to_watch_when_the_last_content_came_at_zero(
+    allowances, last_byte, now, expected
+):
+    clocks = Clocks(allowances, 0)
+    clocks.heard(last_byte)
+    clock, seconds, limit, suspicion = read_clock(clocks, now)
+    assert (clock, seconds, limit.seconds, suspicion) == expected
