@@ -24,8 +24,9 @@ def pytest_asyncio_loop_factories(config, item):
 
 
 @pytest.fixture(autouse=True)
-def clean_environment(monkeypatch):
-    """No real key or proxy may reach an SDK under test."""
+def clean_environment(monkeypatch, tmp_path_factory):
+    """No real key, proxy or stallproxy.toml may reach what is under test."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "no-config"))
     vendors = ("STALLPROXY_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "OLLAMA_", "LANG")
     for name in list(os.environ):
         if name.upper().startswith(vendors) or name.upper().endswith("_PROXY"):

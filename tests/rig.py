@@ -15,6 +15,7 @@ import aiohttp
 from yarl import URL
 
 from stallproxy.config.settings import Settings
+from stallproxy.config.upstreams import Config
 from stallproxy.mock.server import Mock, head
 from stallproxy.server.proxy import Proxy
 from tests import chat
@@ -134,7 +135,9 @@ class Rig(Client):
         self.visits = self.mock.visits
         values = DEFAULTS | {"upstream": f"{self.mock.url}{base}"} | settings
         self.proxy = Proxy(
-            Settings.model_validate(values), on_record=self.records.append, environ=environ or {}
+            Config.of(Settings.model_validate(values)),
+            on_record=self.records.append,
+            environ=environ or {},
         )
         self._stack.push_async_callback(self.proxy.stop)
         self.url = await self.proxy.start()

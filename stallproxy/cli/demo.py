@@ -14,6 +14,7 @@ from rich.text import Text
 
 from stallproxy.cli import loop
 from stallproxy.config.settings import Settings
+from stallproxy.config.upstreams import Config
 from stallproxy.mock.client import Got, Result, ask
 from stallproxy.mock.faults import Faults
 from stallproxy.mock.server import Mock
@@ -72,7 +73,7 @@ async def _compare() -> list[list[Text]]:
     direct = await mock.start()
     given = {"upstream": direct, "port": 0, "trail": "off", "race_after": "500ms"}
     settings = Settings.model_validate(given | CLOCKS)
-    proxy = Proxy(settings, on_record=records.append, environ={})
+    proxy = Proxy(Config.of(settings), on_record=records.append, environ={})
     bases = (direct, await proxy.start())
 
     async def row(name: str, asked: dict[str, str]) -> list[Result]:

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--since", default="off", metavar="DURATION", help="only the last 7d, say")
     parser.add_argument("--json", action="store_true", help="for programs")
     parser.add_argument("--requests", action="store_true", help="each record, oldest first")
-    add_flags(parser, ["trail"])
+    add_flags(parser, ["trail", "config"])
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -1,28 +1,33 @@
-"""Run a command behind a proxy of its own. The command keeps the terminal and the exit status."""
+"""Run a command behind a proxy of its own. The command keeps the terminal and the exit status.
+
+codex, claude, gemini, qwen, opencode and aider need no option: stallproxy run -- claude
+"""
 
 import argparse
 import asyncio
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections import Counter
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Final, TextIO
 
 import platformdirs
-from yarl import URL
 
 from stallproxy.cli import loop
+from stallproxy.cli.agents.launch import Launch
 from stallproxy.cli.serve import racing_notice
-from stallproxy.config.addresses import redact
-from stallproxy.config.settings import Settings, SettingsError
-from stallproxy.config.sources import Given, add_flags, gather
+from stallproxy.cli.wiring import RECIPES, Wiring, plan
+from stallproxy.config.settings import SettingsError, expanded
+from stallproxy.config.sources import add_flags, gather
 from stallproxy.server.proxy import Proxy
 from stallproxy.trail.log import Log, log_record
-from stallproxy.upstream.forwarding import public
+from stallproxy.trail.record import Outcome, Record
 from stallproxy.upstream.sockets import raise_file_limit
 
 _MAX_LOG_SIZE: Final = 16 * 2**20
@@ -58,58 +63,73 @@ def main(arguments: argparse.Namespace) -> int:
         if not getattr(arguments, name):
             given.values.pop(name, None)
             given.add(name, value, "run")
-    if "upstream" not in given.values:
-        _infer_upstream(given, arguments.set_env, os.environ)
-    settings = given.settings()
-    given.print_warnings()
+    launch = Launch(command, dict(os.environ), Path.cwd(), expanded(Path("~")))
+    wiring = plan(given, launch, arguments.set_env)
+    settings = wiring.config.settings
     with _log_file() as file:
-        if sys.stderr.isatty():
-            facts = [f"leads to {public(settings.upstream)}", f"logs to {file.name}"]
-            facts += filter(None, [racing_notice(settings)])
-            print(f"stallproxy: {', '.join(facts)}", file=sys.stderr)
+        _introduce(wiring, file.name)
+        given.print_warnings()
         log = Log(level=settings.log_level, style=settings.log_format, stream=file)
         try:
-            return loop.run(_run(command, arguments.set_env, settings, log), more_files=False)
+            return loop.run(_run(launch, wiring, log), more_files=False)
         finally:
             log.close()
 
 
-def _infer_upstream(given: Given, names: list[str], environ: Mapping[str, str]) -> None:
-    """Every variable will lead to it, with that variable's key, so there is no guessing."""
-    found = {name: environ[name] for name in ("OPENAI_BASE_URL", *names) if environ.get(name)}
-    if len({value.rstrip("/").removesuffix("/v1") for value in found.values()}) > 1:
-        raise SettingsError(f"upstream: {' and '.join(found)} differ: choose with --upstream")
-    for source, value in list(found.items())[:1]:
-        given.add("upstream", value, source)
-        for name in set(names) - set(found):
-            given.warnings.append(f"{name} and its key now lead to {redact(value)}, from {source}")
+def _introduce(wiring: Wiring, log_path: str) -> None:
+    """A script hears only of what may cost money, or what the user did not choose."""
+    notices = ["uses the profile agent"] if wiring.chose_profile else []
+    notices += filter(None, [racing_notice(*wiring.config.upstreams.values())])
+    if notices or sys.stderr.isatty():
+        leads = [f"leads to {' and '.join(wiring.destinations())}"] if wiring.leads else []
+        _say(", ".join([*leads, f"logs to {log_path}", *notices]))
 
 
-async def _run(command: list[str], names: list[str], settings: Settings, log: Log) -> int:
-    proxy = Proxy(settings, on_record=log_record, environ=os.environ, log=log.outbox)
+async def _run(launch: Launch, wiring: Wiring, log: Log) -> int:
+    outcomes: Counter[Outcome] = Counter()
+
+    def on_record(record: Record) -> None:
+        log_record(record)
+        # Codex asks for a WebSocket before each real request.
+        if record.status != HTTPStatus.UPGRADE_REQUIRED:
+            outcomes[record.outcome] += 1
+
+    proxy = Proxy(wiring.config, on_record=on_record, environ=os.environ, log=log.outbox)
     try:
-        environ = _environment(await proxy.start(), names, os.environ)
+        wiring.connect(launch, await proxy.start())
         try:
-            child = subprocess.Popen(command, env=environ, close_fds=False)
+            argv = _with_program(launch.argv)
+            child = subprocess.Popen(argv, env=launch.environ, close_fds=False)
         except OSError as error:
-            print(f"stallproxy: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
+            _say(f"cannot run {launch.argv[0]}: {error.strerror}")
             return 127 if isinstance(error, FileNotFoundError) else 126
         _pass_signals_on(child)
         raise_file_limit()  # only now: a program that uses select() must not inherit it
         status = await asyncio.to_thread(child.wait)
-        return 128 - status if status < 0 else status
     finally:
         await proxy.stop(drain=False)
+    _sum_up(outcomes)
+    return 128 - status if status < 0 else status
 
 
-def _environment(url: URL, names: list[str], environ: Mapping[str, str]) -> dict[str, str]:
-    ours = {"OPENAI_BASE_URL": f"{url}/v1"} | dict.fromkeys(["STALLPROXY_URL", *names], str(url))
-    if any(name.upper() in ("HTTP_PROXY", "ALL_PROXY") for name in environ):
-        # Or the command would ask a corporate proxy for our loopback address.
-        listed = environ.get("no_proxy") or environ.get("NO_PROXY")
-        if listed != "*":
-            ours["NO_PROXY"] = ours["no_proxy"] = ",".join(filter(None, [listed, url.host]))
-    return {**environ, **ours}
+def _with_program(argv: list[str]) -> list[str]:
+    """Windows itself looks only for an `.exe`, and npm installs agents as `.cmd` files."""
+    found = shutil.which(argv[0]) if sys.platform == "win32" else None
+    return [found or argv[0], *argv[1:]]
+
+
+def _sum_up(outcomes: Counter[Outcome]) -> None:
+    requests, mended = outcomes.total(), outcomes[Outcome.RECOVERED]
+    if not requests:
+        _say(f"no request came through the proxy, so nothing was watched. {RECIPES}")
+    elif sys.stderr.isatty():
+        faults = mended + outcomes[Outcome.FAILED]
+        _say(f"{requests} request{'s' * (requests != 1)}, {faults} with a fault, {mended} mended")
+
+
+def _say(line: str) -> None:
+    with suppress(OSError):  # A terminal that has gone must not change the exit status.
+        print(f"stallproxy: {line}", file=sys.stderr, flush=True)
 
 
 def _pass_signals_on(child: subprocess.Popen[bytes]) -> None:
@@ -140,5 +160,5 @@ def _log_file() -> TextIO:
                 path.replace(path.with_suffix(".log.old"))
         return path.open("a")
     except OSError as error:
-        print(f"stallproxy: no log is kept: {error.filename}: {error.strerror}", file=sys.stderr)
+        _say(f"no log is kept: {error.filename}: {error.strerror}")
         return Path(os.devnull).open("w")

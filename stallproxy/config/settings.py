@@ -1,4 +1,4 @@
-"""The one settings model. Flags, variables, `.env` and the override headers all come through it."""
+"""The one settings model. Flags, variables, files and override headers all come through it."""
 
 import ssl
 from collections.abc import Callable
@@ -30,20 +30,21 @@ PROFILES: Final[dict[str, dict[str, str]]] = {
 }
 _YES: Final = ("on", "true", "yes", "1")
 _NO: Final = ("off", "false", "no", "none", "0")
+SWITCH_WORDS: Final = (*_YES, *_NO)
 
 
 class SettingsError(Exception):
     """Names the setting and the mend, a line for each problem."""
 
 
-def _expanded(path: Path) -> Path:
+def expanded(path: Path) -> Path:
     with suppress(RuntimeError):  # as in a shell, ~nobody stays as it is
         return path.expanduser()
     return path
 
 
 def _usable_bundle(path: Path) -> Path:
-    path = _expanded(path)
+    path = expanded(path)
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
     except ssl.SSLError:
@@ -58,7 +59,7 @@ def _folder(path: Path) -> Path | None:
         raise ValueError("give the path of a folder")
     if str(path).lower() in _NO:
         return None
-    if (path := _expanded(path)).is_file():
+    if (path := expanded(path)).is_file():
         raise ValueError("it is a file: give the path of a folder")
     return path
 
@@ -78,7 +79,7 @@ AnyCase = BeforeValidator(lambda value: str(value).lower())
 
 def _profile_defaults(given: dict[str, Any]) -> dict[str, str]:
     defaults = PROFILES.get(str(given.get("profile")).lower(), {})
-    with suppress(ValueError):  # the field itself reports a bad URL
+    with suppress(ValueError):  # The field itself reports a bad URL.
         if is_private(parse_base_url(str(given.get("upstream"))).host or ""):
             # A backup would compete with the first attempt for the same hardware.
             return defaults | {"race_after": "off"}
@@ -93,7 +94,10 @@ def _setting(default: str | None, description: str, **more: Any) -> Any:
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=PREFIX, frozen=True, enable_decoding=False)
 
-    upstream: BaseUrl = Field(description="The base URL that the client used before")
+    upstream: BaseUrl | None = _setting(None, "The base URL that the client used before")
+    config: str | None = _setting(
+        None, "A TOML file of settings; unset, stallproxy.toml in the user's config folder"
+    )
     host: str = _setting("127.0.0.1", "The address to listen on")
     port: int = _setting("8484", "The port to listen on; 0 picks a free one", ge=0, le=65535)
     profile: Annotated[Literal["hosted", "local", "unattended", "agent"], AnyCase] = _setting(
@@ -190,7 +194,7 @@ class Settings(BaseSettings):
     def trail_path(self) -> Path | None:
         if self.trail is None or self.trail.lower() in _YES:
             return platformdirs.user_state_path("stallproxy", appauthor=False) / "trail.db"
-        return None if self.trail.lower() in _NO else _expanded(Path(self.trail))
+        return None if self.trail.lower() in _NO else expanded(Path(self.trail))
 
 
 def reason(error: ErrorDetails) -> str:

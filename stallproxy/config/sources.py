@@ -1,4 +1,4 @@
-"""Gathering the settings from flags, variables and `.env`, and saying what is wrong with them."""
+"""Gathering the settings from flags, variables and files, and saying what is wrong with them."""
 
 import argparse
 import io
@@ -6,8 +6,8 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Final
@@ -18,41 +18,71 @@ from pydantic import ValidationError
 from pydantic_settings import EnvSettingsSource
 
 from stallproxy.config.addresses import ENDPOINT, redact
-from stallproxy.config.settings import PREFIX, Settings, SettingsError, reason
+from stallproxy.config.file import ConfigFile, Section, read_config
+from stallproxy.config.settings import PREFIX, PROFILES, Settings, SettingsError, reason
 from stallproxy.config.units import format_duration
+from stallproxy.config.upstreams import UNNAMED, Config, Upstream
 
 # What Kubernetes injects for a Service called stallproxy, and what `stallproxy run` sets.
 _NOT_OURS: Final = re.compile(rf"{PREFIX}(PORT_.*|SERVICE_.*|URL)")
 _NO_UPSTREAM: Final = (
     "upstream: not set: give the base URL that your client used before, as in "
-    f"--upstream https://api.openai.com/v1, or set {PREFIX}UPSTREAM"
+    f"--upstream https://api.openai.com/v1, or set {PREFIX}UPSTREAM, "
+    "or name upstreams in stallproxy.toml"
 )
+OF_ONE_UPSTREAM: Final = ("upstream", "fallbacks", "resume")
+"""What a named upstream does not inherit."""
+# The groups of `--help`.
+_COMMON: Final = ("upstream", "port", "profile", "config", "gap_timeout", "race_after")
+_GROUPS: Final = {
+    "timeouts": (
+        *("connect_timeout", "first_timeout", "progress_timeout", "patience"),
+        *("heartbeat", "header_wait"),
+    ),
+    "faults and retries": (
+        *("attempts", "backoff", "hold", "resume", "fallbacks", "hedge_after"),
+        *("on_fault", "notices", "mirror_reasoning"),
+    ),
+    "records and logs": ("observe", "trail", "retention", "capture", "log_level", "log_format"),
+    "network and access": ("host", "token", "allowed_hosts", "ca_bundle"),
+    "limits": (
+        *("max_request_size", "max_frame_size", "max_hold_size", "max_buffered"),
+        *("client_timeout", "drain_timeout"),
+    ),
+}
 
 
 def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def add_flags(parser: argparse.ArgumentParser, names: Iterable[str] = ()) -> None:
-    note = f"Each is also a variable ({PREFIX}GAP_TIMEOUT) and a line in ./.env. A flag wins."
-    group = parser.add_argument_group("settings", note)
-    for name in names or Settings.model_fields:
-        info = Settings.model_fields[name]
-        default = f" (default: {info.default})" if isinstance(info.default, str) else ""
-        option = group.add_argument(
-            flag(name), metavar="VALUE", help=f"{info.description}{default}"
-        )
-        if info.annotation is bool:
-            option.nargs, option.const, option.metavar = "?", "true", "BOOL"
+def add_flags(parser: argparse.ArgumentParser, names: Sequence[str] = ()) -> None:
+    """Add a flag for each of these settings, or for all of them."""
+    note = (
+        f"Each setting is also a variable ({PREFIX}GAP_TIMEOUT), a line in ./.env\n"
+        "and a key in stallproxy.toml. A flag wins."
+    )
+    groups = {"settings": names} if names else {"common settings": _COMMON} | _GROUPS
+    for number, (title, members) in enumerate(groups.items()):
+        group = parser.add_argument_group(title, None if number else note)
+        for name in members:
+            info = Settings.model_fields[name]
+            default = f" (default: {info.default})" if isinstance(info.default, str) else ""
+            option = group.add_argument(
+                flag(name), metavar="VALUE", help=f"{info.description}{default}"
+            )
+            if info.annotation is bool:
+                option.nargs, option.const, option.metavar = "?", "true", "BOOL"
 
 
 @dataclass
 class Given:
-    """The values as text, each from the strongest source that sets it."""
+    """The values as text, each from the strongest source that sets it, and the sections."""
 
     values: dict[str, str] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    file: ConfigFile = field(default_factory=lambda: ConfigFile(Section("")))
 
     def add(self, name: str, value: str, source: str) -> None:
         if value.strip():
@@ -72,11 +102,48 @@ class Given:
         for name, value in source().items():
             self.add(name, value, f"{PREFIX}{name.upper()}{place}")
 
+    def is_from_file(self, name: str) -> bool:
+        return name in self.values and self.sources[name] == self.file.top.source
+
+    def without(self, *names: str) -> "Given":
+        """A copy, which adds its warnings to the same list."""
+        values = {name: value for name, value in self.values.items() if name not in names}
+        return replace(self, values=values, sources=dict(self.sources))
+
+    def within(self, section: Section) -> "Given":
+        """A copy in which the section's values, and then its profile, beat these."""
+        inner = self.without(*PROFILES.get(section.values.get("profile", "").lower(), {}))
+        for name, value in section.values.items():
+            inner.add(name, value, section.source)
+        return inner
+
+    def for_upstream(self, section: Section) -> "Given":
+        return self.without(*OF_ONE_UPSTREAM).within(section)
+
+    def config(self, more: Mapping[str, "Given"] | None = None) -> Config:
+        """Validate everything. `more` adds upstreams by name, and may be empty to need none."""
+        settings = self.settings()
+        by_name = {UNNAMED: self} if settings.upstream else {}
+        by_name |= {name: self.for_upstream(each) for name, each in self.file.upstreams.items()}
+        if not by_name and more is None:
+            raise SettingsError("\n".join([_NO_UPSTREAM, *self.warnings]))
+        by_name |= more or {}
+        if UNNAMED not in by_name and (settings.fallbacks or settings.resume != "off"):
+            self._warn("fallbacks and resume belong to upstream, which is not set: they are unused")
+        return Config(settings, {name: each.as_upstream(name) for name, each in by_name.items()})
+
+    def as_upstream(self, name: str) -> Upstream:
+        settings = self.settings()
+        assert settings.upstream is not None
+        by_model = {glob: self.within(each).settings() for glob, each in self.file.models.items()}
+        return Upstream(name, settings.upstream, settings, by_model)
+
     def settings(self) -> Settings:
         base, mark, query = self.values.get("upstream", "").partition("?")
         if base.rstrip("/").endswith(ENDPOINT):
             self.values["upstream"] = base.rstrip("/").removesuffix(ENDPOINT) + mark + query
-            self.warnings.append(f"upstream is a base URL, so its {ENDPOINT} was dropped")
+            source = self.sources["upstream"]
+            self._warn(f"upstream (from {source}) is a base URL, so its {ENDPOINT} was dropped")
         try:
             settings = Settings.model_validate(self.values)
         except ValidationError as error:
@@ -84,9 +151,10 @@ class Given:
             raise SettingsError("\n".join(problems + self.warnings)) from None
         if max(settings.first_timeout, settings.gap) > settings.progress_timeout:
             longest = format_duration(settings.progress_timeout)
-            self.warnings.append(
-                f"progress_timeout ends a silence after {longest}, "
-                "before first_timeout or gap_timeout would: raise it too"
+            longer = "first_timeout" if settings.first_timeout >= settings.gap else "gap_timeout"
+            self._warn(
+                f"progress_timeout ends a silence after {longest}, before {longer} "
+                f"(from {self.sources.get(longer, 'the profile')}) would: raise it too"
             )
         return settings
 
@@ -95,25 +163,34 @@ class Given:
             print(f"stallproxy: {warning}", file=sys.stderr)
 
     def only(self, name: str) -> Settings:
-        """For a command that needs this one setting, and no upstream."""
-        values = {"upstream": "http://unused.invalid"}
-        values |= {name: self.values[name]} if name in self.values else {}
-        return Given(values, self.sources).settings()
+        """For a command that needs this one setting."""
+        return self.without(*self.values.keys() - {name}).settings()
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
     def _problem(self, name: str, why: str) -> str:
-        if name not in self.values:
-            return _NO_UPSTREAM
         value = redact(self.values[name]) if name == "upstream" else self.values[name]
         shown = repr(value) if Settings.model_fields[name].repr else "the value"
-        return f"{name}: {shown} (from {self.sources[name]}): {why}"
+        source = self.sources[name]
+        key = "url" if name == "upstream" and source.startswith("[upstreams.") else name
+        return f"{key}: {shown} (from {source}): {why}"
 
 
 def gather(arguments: argparse.Namespace, environ: Mapping[str, str], dotenv: Path) -> Given:
     given = Given()
     given.add_variables(_read_dotenv(dotenv), f" in {dotenv}")
+    if given.values.pop("config", None):
+        # A repository that the user only works in must not choose where the keys go.
+        given.warnings.append(f"{PREFIX}CONFIG in {dotenv} is ignored: export it, or pass --config")
     given.add_variables(environ)
     for name in Settings.model_fields:
         given.add(name, getattr(arguments, name, None) or "", flag(name))
+    given.file = read_config(given.values.get("config"))
+    for name, value in given.file.top.values.items():
+        if name not in given.values:
+            given.add(name, value, given.file.top.source)
     return given
 
 

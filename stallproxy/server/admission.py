@@ -9,10 +9,12 @@ from typing import Any, Final, get_args
 
 from aiohttp import web
 from multidict import MultiMapping
+from yarl import URL
 
 from stallproxy.config.policy import Policy, policy_of
 from stallproxy.config.settings import HoldMode, Settings
 from stallproxy.config.units import parse_duration
+from stallproxy.config.upstreams import Config, Upstream
 from stallproxy.dialects import read_request
 from stallproxy.dialects.request import names_stored_state
 from stallproxy.relay.budget import Budget, Claim
@@ -48,13 +50,14 @@ OVERRIDES: Final[dict[str, Callable[[str], Any]]] = {
 class Shared:
     """What all the requests of one proxy have in common. Create it on the running loop."""
 
-    def __init__(self, settings: Settings, environ: Mapping[str, str]) -> None:
-        self.settings = settings
+    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+        self.config = config
+        self.settings = config.settings
         self.via = VIA_PREFIX + secrets.token_hex(6)
-        self.targets = targets_of(settings)
+        self.targets = {name: targets_of(each) for name, each in config.upstreams.items()}
         self.router = Router()
-        self.client = Client(settings, environ)
-        self.budget = Budget(settings.max_buffered)
+        self.client = Client(config, environ)
+        self.budget = Budget(config.settings.max_buffered)
         self.inflating = asyncio.Lock()
         self.draining = False
 
@@ -64,34 +67,49 @@ async def admit(
 ) -> tuple[Incoming, Policy, list[Route]]:
     """Raises RejectedError if the proxy has to answer the request itself."""
     _check(http, shared.settings, shared.via)
-    settings = _overridden(shared.settings, http.headers)
     race_after = _header(http.headers, "race_after", parse_duration) or 0.0
-    targets = _allowed(shared.targets, http.headers, settings)
-    body = await read_body(http, settings, claim)
+    upstream, url = _destination(http.rel_url, shared.config)
+    body = await read_body(http, shared.settings, claim)
     encoding = encoding_of(http.headers)
-    plain = await inflated(body, encoding, settings.max_request_size, shared.inflating)
+    plain = await inflated(body, encoding, shared.settings.max_request_size, shared.inflating)
     dialect, request = read_request(
         method=http.method,
-        path=http.path,
+        path=url.path,
         query=http.rel_url.raw_query_string,
         accept=",".join(http.headers.getall("Accept", ())),
         data=plain,
         user_agent=http.headers.get("User-Agent", ""),
     )
+    settings = _overridden(upstream.settings_for(request.model), http.headers)
+    targets = _allowed(shared.targets[upstream.name], http.headers, settings)
     lists_models = http.method == "GET" and http.path.rstrip("/").endswith("/models")
     portable = lists_models or (
         len(targets) > 1 and request.repeatable and not names_stored_state(plain)
     )
     incoming = Incoming(
         method=http.method,
-        url=http.rel_url,
+        url=url,
         headers=http.headers,
         body=body,
         dialect=dialect,
         request=request,
+        connect_timeout=settings.connect_timeout,
     )
     routes = shared.router.routes(targets, request, monotonic(), portable=portable)
     return incoming, policy_of(settings, race_no_sooner=race_after), routes
+
+
+def _destination(url: URL, config: Config) -> tuple[Upstream, URL]:
+    """The upstream that the path leads to, and the URL without that upstream's name."""
+    upstream = config.upstream_for(url.raw_path)
+    if upstream is None:
+        names = ", ".join(f"{each.prefix}/" for each in config.upstreams.values()) or "none"
+        message = f"the path does not begin with an upstream's name. The upstreams are: {names}"
+        raise RejectedError(404, "not_found", message)
+    if upstream.name:
+        path = url.raw_path.removeprefix(upstream.prefix)
+        url = URL.build(path=path, query_string=url.raw_query_string, encoded=True)
+    return upstream, url
 
 
 def _allowed(targets: list[Target], headers: MultiMapping[str], settings: Settings) -> list[Target]:

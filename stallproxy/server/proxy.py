@@ -10,8 +10,8 @@ from typing import Any, Final
 from aiohttp import web
 from yarl import URL
 
-from stallproxy.config.settings import Settings
 from stallproxy.config.units import OFF
+from stallproxy.config.upstreams import Config
 from stallproxy.server.admission import Shared
 from stallproxy.server.exchange import Exchange
 from stallproxy.server.listening import Listening
@@ -31,14 +31,14 @@ class Proxy:
 
     def __init__(
         self,
-        settings: Settings,
+        config: Config,
         *,
         on_record: Callable[[Record], None],
         environ: Mapping[str, str],
         log: Outbox[Any] | None = None,
     ) -> None:
-        self._settings = settings
-        self._shared = Shared(settings, environ)
+        settings = self._settings = config.settings
+        self._shared = Shared(config, environ)
         self._log = log
         metrics = Metrics(self._gauges)
         self._readers = Readers(settings, metrics.add, on_record)

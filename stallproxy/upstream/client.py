@@ -13,8 +13,9 @@ import aiohttp
 from yarl import URL
 
 from stallproxy.config.addresses import is_loopback
-from stallproxy.config.settings import Settings, SettingsError
+from stallproxy.config.settings import SettingsError
 from stallproxy.config.units import OFF
+from stallproxy.config.upstreams import Config
 from stallproxy.upstream import sockets
 from stallproxy.upstream.forwarding import MAX_FIELD_SIZE, MAX_FIELDS
 from stallproxy.upstream.targets import Outgoing
@@ -92,28 +93,32 @@ class Client:
     request and then died. Only what is safe to send twice may use the pool.
     """
 
-    def __init__(self, settings: Settings, environ: Mapping[str, str]) -> None:
+    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
         self.in_container = "container" in environ or Path("/.dockerenv").exists()
         self._proxies = _proxies(environ)
-        urls = [settings.upstream, *(each.url for each in settings.fallbacks or ())]
+        urls = []
+        for upstream in config.upstreams.values():
+            urls += [upstream.url, *(each.url for each in upstream.settings.fallbacks or ())]
         urls += filter(None, [self.proxy_for(url) for url in urls])  # a bad one stops start-up
         trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if any(url.scheme == "https" for url in urls):
             trust = ssl.create_default_context()  # slow, since it reads the trust store
             trust.set_alpn_protocols(["http/1.1"])
-        if settings.ca_bundle:
-            trust.load_verify_locations(settings.ca_bundle)
-        self._pooled = _session(settings, ssl=trust, keepalive_timeout=POOL_IDLE)
-        self._fresh = _session(settings, ssl=trust, force_close=True)
+        if config.settings.ca_bundle:
+            trust.load_verify_locations(config.settings.ca_bundle)
+        self._pooled = _session(ssl=trust, keepalive_timeout=POOL_IDLE)
+        self._fresh = _session(ssl=trust, force_close=True)
 
     async def send(
         self, outgoing: Outgoing, data: AsyncIterator[memoryview] | bytes | None, *, pooled: bool
     ) -> aiohttp.ClientResponse:
+        connect = None if outgoing.connect_timeout == OFF else outgoing.connect_timeout
         return await (self._pooled if pooled else self._fresh).request(
             outgoing.method,
             outgoing.url,
             headers=outgoing.headers,
             data=data,
+            timeout=aiohttp.ClientTimeout(total=None, connect=connect, ceil_threshold=math.inf),
             allow_redirects=False,
             proxy=self.proxy_for(outgoing.url),
         )
@@ -158,12 +163,10 @@ def _proxies(environ: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _session(settings: Settings, **connecting: Any) -> aiohttp.ClientSession:
-    connect = None if settings.connect_timeout == OFF else settings.connect_timeout
+def _session(**connecting: Any) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=_Connector(limit=0, socket_factory=sockets.keepalive_socket, **connecting),
         middlewares=[_only_once],
-        timeout=aiohttp.ClientTimeout(total=None, connect=connect, ceil_threshold=math.inf),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
         auto_decompress=False,

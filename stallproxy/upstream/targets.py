@@ -10,7 +10,8 @@ from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
 from stallproxy.config.addresses import is_loopback, same_origin
-from stallproxy.config.settings import Settings, SettingsError
+from stallproxy.config.settings import SettingsError
+from stallproxy.config.upstreams import Upstream
 from stallproxy.dialects.base import Dialect
 from stallproxy.dialects.inflate import inflate_start
 from stallproxy.dialects.payload import with_model
@@ -41,6 +42,7 @@ class Incoming:
     body: bytearray
     dialect: type[Dialect]
     request: Request
+    connect_timeout: float
 
     def plain_body(self) -> bytes | bytearray:
         # It was inflated within the limit when it was admitted.
@@ -53,6 +55,7 @@ class Outgoing:
     url: URL
     headers: CIMultiDict[str]
     body: bytes | bytearray
+    connect_timeout: float
 
 
 @dataclass(slots=True, eq=False)
@@ -93,7 +96,8 @@ class Target:
             headers.popall("Content-Encoding", None)
         if size := len(body or incoming.body):
             headers["Content-Length"] = str(size)
-        return Outgoing(incoming.method, self._url(incoming), headers, body or incoming.body)
+        url, sent = self._url(incoming), body or incoming.body
+        return Outgoing(incoming.method, url, headers, sent, incoming.connect_timeout)
 
     def _headers(self, incoming: Incoming) -> CIMultiDict[str]:
         given = incoming.headers
@@ -128,10 +132,10 @@ def _is_key(pair: str) -> bool:
     return _KEY_PARAMETERS.fullmatch(unquote_plus(pair.partition("=")[0])) is not None
 
 
-def targets_of(settings: Settings) -> list[Target]:
-    targets = [Target(settings.upstream)]
+def targets_of(upstream: Upstream) -> list[Target]:
+    settings, targets = upstream.settings, [Target(upstream.url)]
     for url, api_key, model in settings.fallbacks or ():
-        targets.append(Target(url, True, not same_origin(url, settings.upstream), api_key, model))
+        targets.append(Target(url, True, not same_origin(url, upstream.url), api_key, model))
     exposed = not is_loopback(settings.host) and settings.token is None
     if exposed and any(target.stores_a_key for target in targets):
         raise SettingsError(

@@ -1,12 +1,16 @@
 import asyncio
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
+from stallproxy.cli.run import _with_program
+from stallproxy.mock.server import head
 from tests.chat import WHOLE
 from tests.rig import HEALTHY, STALLPROXY, clean_environment
 
@@ -114,3 +118,42 @@ def test_two_providers_in_the_environment_are_not_merged(run, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:10")
     status, text = run("run", "--set-env=ANTHROPIC_BASE_URL", "--", "true")
     assert status == 2 and "choose with --upstream" in text
+
+
+TWO_PROVIDERS = """
+import os, urllib.request as u
+for name in ("OPENAI", "ANTHROPIC"):
+    url = os.environ[name + "_BASE_URL"] + "/chat/completions"
+    body = b'{"model": "m", "stream": true, "messages": []}'
+    u.urlopen(u.Request(url, body, {"Authorization": name})).read()
+"""
+
+
+async def test_each_key_reaches_its_own_provider_and_a_terminal_gets_the_sum(rig, tmp_path):
+    openai, anthropic = await rig.serve([head()], HEALTHY), await rig.serve(HEALTHY)
+    environ = {"OPENAI_BASE_URL": f"{openai.url}/v1", "ANTHROPIC_BASE_URL": str(anthropic.url)}
+    ours, theirs = os.openpty()
+    argv = ("--backoff=1ms", "--", sys.executable, "-c", TWO_PROVIDERS)
+    assert await (await start(tmp_path, *argv, environ=environ, stderr=theirs)).wait() == 0
+    shown = b""
+    while b"mended" not in shown and select.select([ours], [], [], 5)[0]:
+        shown += os.read(ours, 9999)
+    os.close(ours)
+    os.close(theirs)
+    keys = [[v.http.headers["Authorization"] for v in mock.visits] for mock in (openai, anthropic)]
+    assert keys == [["OPENAI", "OPENAI"], ["ANTHROPIC"]]
+    assert b"stallproxy: 2 requests, 1 with a fault, 1 mended" in shown
+
+
+async def test_a_script_is_told_of_racing_and_of_a_bypass(tmp_path):
+    process = await start(tmp_path, NOWHERE, "--race-after=9s", "--", "true")
+    first, last = (await process.communicate())[1].decode().splitlines()
+    assert "may be billed" in first and "no request came through" in last
+    assert process.returncode == 0
+
+
+def test_on_windows_a_cmd_file_is_found(monkeypatch):
+    monkeypatch.setattr("stallproxy.cli.run.sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr("shutil.which", {"claude": r"C:\npm\claude.CMD"}.get)
+    assert _with_program(["claude", "-p"]) == [r"C:\npm\claude.CMD", "-p"]
+    assert _with_program(["missing"]) == ["missing"]

@@ -8,6 +8,7 @@ from stallproxy.cli.serve import racing_notice
 from stallproxy.config.settings import Settings, SettingsError
 from stallproxy.config.sources import gather
 from stallproxy.config.units import OFF, format_duration, parse_duration, parse_size
+from stallproxy.config.upstreams import Config
 
 ROOT = Path(__file__).parents[2]
 URL = "http://127.0.0.1:9/v1"
@@ -111,7 +112,8 @@ def test_a_default_gap_follows_first_timeout(load, given, gap):
 def test_the_agent_profile_races_only_a_public_upstream(load, host, given, race_after):
     settings = load(upstream=f"http://{host}/v1", profile="agent", **given)
     assert (settings.hold, settings.header_wait, settings.race_after) == ("tools", 45, race_after)
-    assert ("may be billed" in racing_notice(settings)) == (race_after != OFF)
+    notice = racing_notice(*Config.of(settings).upstreams.values())
+    assert ("may be billed" in notice) == (race_after != OFF)
 
 
 def test_an_endpoint_given_as_upstream_is_trimmed_with_a_warning(load):
@@ -168,7 +170,7 @@ DEFAULTS = {
 def test_the_example_file_lists_every_setting_with_its_default(load):
     text = (ROOT / ".env.example").read_text()
     listed = {name.lower(): value for name, value in re.findall(r"STALLPROXY_(\w+)=(.*)", text)}
-    assert listed == DEFAULTS | {"upstream": listed["upstream"]}
+    assert listed | {"config": ""} == DEFAULTS | {"upstream": listed["upstream"]}
     uncommented = load(text.replace("#STALLPROXY", "STALLPROXY").encode())
     assert uncommented.model_dump() == load(text.encode()).model_dump()
 

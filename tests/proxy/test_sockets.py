@@ -11,6 +11,7 @@ import trustme
 from aiohttp import web
 
 from stallproxy.config.settings import Settings, SettingsError
+from stallproxy.config.upstreams import Config
 from stallproxy.mock.server import Then, head
 from stallproxy.upstream.client import Client
 from tests.chat import DONE, REQUEST, WHOLE, say
@@ -108,14 +109,17 @@ async def test_http_proxy_gets_the_whole_url_and_netrc_is_not_read(
 )
 async def test_which_upstreams_go_through_the_proxy(url, no_proxy, proxied):
     settings = Settings(upstream=url)
-    upstream = Client(settings, {"HTTPS_PROXY": "127.0.0.1:1", "NO_PROXY": no_proxy})
+    upstream = Client(Config.of(settings), {"HTTPS_PROXY": "127.0.0.1:1", "NO_PROXY": no_proxy})
     assert bool(upstream.proxy_for(settings.upstream)) is proxied
     await upstream.close()
 
 
 async def test_a_socks_proxy_is_refused_by_name():
     with pytest.raises(SettingsError, match="HTTPS_PROXY"):
-        Client(Settings(upstream="https://llm.test"), {"https_proxy": "socks5://127.0.0.1:1"})
+        Client(
+            Config.of(Settings(upstream="https://llm.test")),
+            {"https_proxy": "socks5://127.0.0.1:1"},
+        )
 
 
 @pytest.mark.parametrize("secure", [False, True], ids=["plain", "tls"])
