@@ -1,12 +1,18 @@
 """Coverage-guided fuzzing of the framers and the dialect readers. Needs `pip install atheris`.
 
-Arguments go to libFuzzer. A finding is written to the working folder; pass its name to rerun it.
+Arguments go to libFuzzer. FUZZ=eventstream or FUZZ=arguments picks a narrower target.
+A finding is written to the working folder; pass its name to rerun it.
 """
 
+import json
+import os
 import re
 import sys
 import tempfile
+from base64 import b64encode
+from contextlib import suppress
 from pathlib import Path
+from zlib import crc32
 
 import atheris
 
@@ -14,11 +20,14 @@ with atheris.instrument_imports(include=["stallproxy"]):
     from stallproxy import dialects
     from stallproxy.config.policy import policy_of
     from stallproxy.config.settings import Settings
-    from stallproxy.dialects.base import Dialect, Failure, Frame, Seen
+    from stallproxy.dialects import eventstream
+    from stallproxy.dialects.arguments import Arguments
+    from stallproxy.dialects.base import Dialect, Failure, Frame, Framing, Seen
+    from stallproxy.dialects.bedrock import Bedrock
     from stallproxy.dialects.chat.chunks import mirrored
     from stallproxy.dialects.chat.resume import Overlap, Transcript
     from stallproxy.dialects.chat.splice import Splice
-    from stallproxy.dialects.framing import SSEFramer
+    from stallproxy.dialects.framing import FRAMERS, SSEFramer
     from stallproxy.dialects.request import Request
     from stallproxy.mock.samples import SAMPLES, chat_chunk
     from stallproxy.relay.clocks import Clocks, for_stream
@@ -43,7 +52,44 @@ def check(given: bytes) -> None:
     """The first byte picks the dialect, and the second the size of a read."""
     if len(given) < 2:
         return
-    dialect, size, data = FRAMED[given[0] % len(FRAMED)], given[1] + 1, given[2:]
+    check_stream(FRAMED[given[0] % len(FRAMED)], given[1] + 1, given[2:])
+
+
+def check_eventstream(given: bytes) -> None:
+    """No fuzzer guesses a CRC, so each line becomes a message: its headers, a tab, its payload."""
+    data = b""
+    for line in given[1:].split(b"\n"):
+        name, _, payload = line.partition(b"\t")
+        if name.startswith(b"!"):  # raw bytes between the messages
+            data += line[1:]
+        elif name.startswith(b"?"):  # raw bytes as the headers
+            lengths = (15 + len(name) + len(payload)).to_bytes(4) + (len(name) - 1).to_bytes(4)
+            data += lengths + crc32(lengths).to_bytes(4) + name[1:] + payload + bytes(4)
+        else:
+            event = name.decode("latin-1")[:200]
+            chunk = b'{"bytes":"%s"}' % b64encode(payload) if event == "chunk" else payload
+            data += eventstream.message({":event-type": event}, chunk)
+    check_stream(Bedrock, sum(given[:1]) + 1, data)
+
+
+def check_arguments(given: bytes) -> None:
+    """The scanner must agree with a slow reading, however the text is cut, and with `json`."""
+    size, text = sum(given[:1]) + 1, given[1:].decode("latin-1")
+    whole, pieces = Arguments(), Arguments()
+    whole.feed(0, text)
+    for at in range(0, len(text), size):
+        pieces.feed(0, text[at : at + size])
+    assert whole.are_open == pieces.are_open
+    outside = re.sub(r'"(?:[^"\\]|\\.)*"', "", text, flags=re.DOTALL)
+    if text.lstrip().startswith(("{", "[")) and "\\" not in outside.partition('"')[0]:
+        depth = sum(map(outside.count, "{[")) - sum(map(outside.count, "}]"))
+        assert whole.are_open == ('"' in outside or depth > 0)
+    with suppress(ValueError, RecursionError):
+        json.loads(text)
+        assert not whole.are_open
+
+
+def check_stream(dialect: type[Dialect], size: int, data: bytes) -> None:
     frames, verdict = watched(dialect, [data])
     again, same = watched(dialect, [data[at : at + size] for at in range(0, len(data), size)])
     sent, sent_again = (b"".join(frame.raw for frame in each) for each in (frames, again))
@@ -53,7 +99,8 @@ def check(given: bytes) -> None:
     seen = Seen(dialect)
     for frame in frames:
         seen.note(frame)
-        assert SSEFramer.data(frame.raw) == _data_by_the_book(frame.raw)
+        if dialect.framing is Framing.SSE:
+            assert SSEFramer.data(frame.raw) == _data_by_the_book(frame.raw)
     seen.dialect.heartbeat(seen)
     seen.dialect.error_frames(Failure("stalled", 504, "message", "id"), seen)
     if seen.dialect.splices:
@@ -78,8 +125,15 @@ def write_seeds(folder: Path) -> None:
     for index, dialect in enumerate(FRAMED):
         sample = SAMPLES[dialect.name](["A", " b"])
         frames = [*sample.opening, *sample.content, *sample.closing]
-        for number, seed in enumerate([b"".join(frames), *frames, sample.error, chat_chunk(rich)]):
+        faults = [b"".join(each or ()) for each in (sample.half_call, sample.failed_finish)]
+        seeds = [b"".join(frames), *frames, *faults, sample.error, sample.skipped_error]
+        for number, seed in enumerate([*seeds, chat_chunk(rich)]):
             (folder / f"{index}-{number}").write_bytes(bytes([index, 6]) + (seed or b""))
+        events = map(FRAMERS[dialect.framing].data, frames + (sample.half_call or []))
+        (folder / f"{index}-chunks").write_bytes(
+            b"\6" + b"".join(b"chunk\t%s\n" % e for e in events)
+        )
+    (folder / "arguments").write_bytes(b'\2{"a": ["\\\\", "\\"}"]}')
 
 
 def write_dictionary(path: Path) -> None:
@@ -94,6 +148,8 @@ def write_dictionary(path: Path) -> None:
     path.write_text("".join(f'"{token}"\n' for token in escaped))
 
 
+TARGETS = {"streams": check, "eventstream": check_eventstream, "arguments": check_arguments}
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as seeds, tempfile.TemporaryDirectory() as other:
         write_seeds(Path(seeds))
@@ -106,5 +162,7 @@ if __name__ == "__main__":
             f"-dict={words}",
             *[seeds] * (not rerun),
         ]
-        atheris.Setup([sys.argv[0], *usual, *sys.argv[1:]], check)
+        atheris.Setup(
+            [sys.argv[0], *usual, *sys.argv[1:]], TARGETS[os.environ.get("FUZZ", "streams")]
+        )
         atheris.Fuzz()

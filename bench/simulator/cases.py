@@ -14,7 +14,7 @@ from bench.simulator.world import FALLBACK, UPSTREAM, Event, Socket, Wire, World
 from stallproxy.config.policy import Policy, policy_of
 from stallproxy.config.settings import Settings
 from stallproxy.config.units import OFF
-from stallproxy.mock.samples import PATHS, SAMPLES, Sample, chat_chunk
+from stallproxy.mock.samples import DONE, PATHS, SAMPLES, Sample, chat_chunk
 from stallproxy.mock.server import Then, head
 from stallproxy.relay.endings import unreachable
 
@@ -26,6 +26,7 @@ DOCUMENT: Final = b'{"answer":"It is one JSON document."}'
 REFUSAL: Final = b'{"error":{"message":"Not now"}}'
 FAULTS: Final = (
     *("stall", "stall", "stall-mid-frame", "keepalives", "truncate", "reset", "error", "empty"),
+    *("skipped-error", "failed-finish", "half-call"),
     *("refused", "no-connection", "no-headers", "hang-up", "html", "401", "429", "503"),
 )
 _ENDS: Final[list[Event]] = [Wire.END, Wire.END, Then.FREEZE]
@@ -150,7 +151,10 @@ class Case:
     def _frames(self, script: Script, dice: Random) -> tuple[list[tuple[bytes, bool, bool]], Event]:
         """The frames, each with whether it is content and is closing, and what ends them."""
         sample, fault = script.sample, script.fault
-        opening = [(frame, self.dialect.startswith("agui"), False) for frame in sample.opening]
+        opening = [
+            (frame, self.dialect in ("agui", "agui_protobuf", "cohere"), False)
+            for frame in sample.opening
+        ]
         frames = opening + [(frame, True, False) for frame in sample.content]
         if (keepalive := _keepalive(sample)) and dice.random() < 0.3:
             frames.insert(dice.randint(0, len(frames)), (keepalive, False, False))
@@ -162,7 +166,15 @@ class Case:
             return frames + closing, dice.choice(ends)
         if fault == "empty" and sample.empty:
             return opening + [(frame, False, True) for frame in sample.empty], Wire.END
+        closes = {"failed-finish": sample.failed_finish, "half-call": sample.half_call}.get(fault)
+        if closes:
+            frames = frames[: -1 if fault == "failed-finish" else None]
+            return frames + [(frame, _has_call(frame), True) for frame in closes], dice.choice(
+                _ENDS
+            )
         frames = frames[: dice.randint(0, len(frames))]
+        if fault == "skipped-error" and sample.skipped_error:
+            return [*frames, (sample.skipped_error, False, False)], dice.choice(_ENDS)
         if fault == "error" and sample.error:
             return [*frames, (sample.error, False, False)], dice.choice(_ENDS)
         if fault == "truncate" and _can_finish(self.dialect):
@@ -234,6 +246,9 @@ def _sample(dialect: str, number: int, skipped: int, thinks: bool, calls: bool) 
         content=own(content),
         closing=own(sample.closing),
         error=sample.error,
+        skipped_error=sample.skipped_error,
+        failed_finish=own(sample.failed_finish or []),
+        half_call=own([*call[:2], chat_chunk({}, "tool_calls"), DONE]) if not calls else None,
         empty=None if skipped or number else own(sample.empty or []),
     )
 
@@ -257,3 +272,7 @@ def _keepalive(sample: Sample) -> bytes | None:
 
 def _can_finish(dialect: str) -> bool:
     return dialect not in ("plain", "agui_protobuf")
+
+
+def _has_call(frame: bytes) -> bool:
+    return any(mark in frame for mark in (b"notes.txt", b'"function"', b"toolUse"))

@@ -70,9 +70,8 @@ def _check_attempts(case: Case, world: World) -> None:
     spent = len(attempts) - sum(not each.leads for each in backups)
     assert spent <= case.policy.attempts, "there were more attempts than `attempts`"
     assert len(backups) <= (0 if case.policy.race_after == OFF else 3), "too many backups"
-    has_effects = case.dialect in ("plain", "agui", "agui_protobuf") or (
-        "background" in case.body and case.dialect in ("responses", "anthropic")
-    )
+    has_effects = case.dialect in ("plain", "cohere", "agui", "agui_protobuf")
+    has_effects |= "mcp_servers" in case.body
     if has_effects:
         connected = [s for s in world.sockets if any(e is Wire.CONNECTED for _, e in s.delivered)]
         assert len(connected) <= 1, "a request with effects was sent twice"
@@ -177,7 +176,9 @@ def _check_one_attempt(case: Case, relayed: bytes) -> tuple[bool, bool]:
         begun, sent = relayed.removesuffix(script.sample.error or b""), b"".join(script.frames)
         ends = {0, *accumulate(map(len, script.frames))}
         if sent.startswith(begun) and (len(begun) in ends or begun.endswith(b"\r")):
-            fits.append((script.fault is None and begun == sent, begun != relayed))
+            says_so = b"malformed_" in begun.lower()  # Gemini's and Bedrock's finish is relayed
+            is_whole = begun == sent or b"messageStop" in begun  # a shutdown may lose its usage
+            fits.append((script.fault is None and is_whole, begun != relayed or says_so))
     assert fits or not relayed, "half a frame went out, or frames of two attempts were mixed"
     return max(fits, default=(False, False))
 
@@ -195,6 +196,7 @@ def _check_chat(case: Case, relayed: bytes) -> tuple[bool, bool]:
     assert sum("name" in function for function in functions) <= 1, "a call was opened twice"
     assert "".join(WORDS).startswith(text), "the text was doubled, or has a hole"
     assert "".join(ARGUMENTS).startswith(arguments), "the arguments were corrupted"
+    assert "abort" not in str(chunks) or not relayed.endswith(_DONE), "a failure ended in [DONE]"
     assert errors in ([], [len(chunks) - 1]), "something followed an error"
     is_whole = text == "".join(WORDS) and arguments == "".join(ARGUMENTS) * case.calls
     return is_whole and relayed.endswith(_DONE), bool(errors)

@@ -4,17 +4,19 @@ from typing import Final
 
 from stallproxy.dialects.agui import AGUI
 from stallproxy.dialects.agui_protobuf import AGUIProtobuf
-from stallproxy.dialects.anthropic import Anthropic
+from stallproxy.dialects.anthropic import Anthropic, ClaudeOnVertex
 from stallproxy.dialects.base import Dialect
+from stallproxy.dialects.bedrock import Bedrock, ClaudeOnBedrock
 from stallproxy.dialects.chat import Chat, Continuation, Seam, Splice, Splicer, mirrored
 from stallproxy.dialects.clients import client_for
 from stallproxy.dialects.completions import Completions
 from stallproxy.dialects.gemini import Gemini
 from stallproxy.dialects.ollama import Ollama
-from stallproxy.dialects.payload import as_count, decode_object, dig
+from stallproxy.dialects.payload import decode_object, dig
 from stallproxy.dialects.plain import Plain
 from stallproxy.dialects.request import Request, decode_body
 from stallproxy.dialects.responses import Responses
+from stallproxy.dialects.terminals import Terminated, WorkersAI
 
 __all__ = ["Continuation", "Seam", "Splice", "Splicer", "mirrored"]
 
@@ -29,13 +31,17 @@ DIALECTS: Final[tuple[type[Dialect], ...]] = (
     Ollama,
     AGUI,
     AGUIProtobuf,
+    Bedrock,
 )
+# Each of these goes by the name of one of those above.
+_VARIANTS: Final = (ClaudeOnVertex, ClaudeOnBedrock, Terminated, WorkersAI)
+_ALL: Final[tuple[type[Dialect], ...]] = (*DIALECTS, *_VARIANTS)
 _EMBEDDINGS: Final = ("/embeddings", "/api/embed", ":embedContent", ":batchEmbedContents")
 
 
 def dialect_for_path(path: str) -> type[Dialect]:
     path = path.rstrip("/")
-    return next((dialect for dialect in DIALECTS if path.endswith(dialect.paths)), Plain)
+    return next((dialect for dialect in _ALL if dialect.serves(path)), Plain)
 
 
 def dialect_for_media_type(media_type: str, expected: type[Dialect]) -> type[Dialect] | None:
@@ -47,7 +53,7 @@ def dialect_for_media_type(media_type: str, expected: type[Dialect]) -> type[Dia
 def dialect_for_first_frame(data: bytes, expected: type[Dialect]) -> type[Dialect]:
     """The path's dialect stands unless the frame plainly belongs to another."""
     first = decode_object(data) or {}
-    alike = (dialect for dialect in DIALECTS if dialect.framing is expected.framing)
+    alike = (dialect for dialect in _ALL if dialect.framing is expected.framing)
     return next((each for each in (expected, *alike) if each.claims(first)), expected)
 
 
@@ -70,15 +76,19 @@ def read_request(
         return dialect, Request(model=model, wants_stream=wants_stream, client=client)
     claimant = next((each for each in DIALECTS if each.claims_request(body)), None)
     embeds = path.endswith(_EMBEDDINGS)
+    model, body = dialect.model(body, path), dialect.unwrapped(body)
     repeatable = method == "POST" and (embeds or dialect.repeatable(body))
     request = Request(
-        model=dialect.model(body, path),
+        model=model,
         wants_stream=wants_stream,
-        repeatable=repeatable and not claimant,
+        wants_document=bool(method == "POST" and dialect.paths and model and not wants_stream),
+        wants_no_output=bool(dig(body.prompt_cache_options, "prewarm")),
+        repeatable=repeatable and not (claimant or body.acts_outside),
         embeds=embeds,
         client=client,
-        declares_tools=bool(body.tools or body.functions),
-        choices=as_count(body.n or dig(body.generation_config, "candidateCount")) or 1,
+        declares_tools=body.declares_tools,
+        choices=dialect.choices(body),
+        max_tokens=body.token_limit,
     )
     # A client that takes other encodings too leaves the choice to the reply.
     return claimant if claimant and accepts_sse and "," not in accept else dialect, request

@@ -59,7 +59,7 @@ class AGUI(Plain):
                 self._terminate(event.type)
             case other if not _TYPES.fullmatch(other):
                 self._unknown()
-        self.patient = bool(self._awaiting_result)
+        self.patient = self.in_block = bool(self._awaiting_result)
         return Kind.OTHER
 
     @classmethod

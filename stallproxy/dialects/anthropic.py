@@ -1,12 +1,12 @@
 """Anthropic Messages."""
 
-from typing import Any, Final
+import re
+from typing import Any, ClassVar, Final
 
 import msgspec
 
 from stallproxy.dialects.base import (
     FINISHED,
-    KEEPALIVE,
     OPEN,
     OTHER,
     SEALED_REASONING,
@@ -15,16 +15,17 @@ from stallproxy.dialects.base import (
     TOOL,
     Dialect,
     Failure,
+    Flaw,
     Kind,
     Seen,
-    Stop,
 )
-from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig, sse
-from stallproxy.dialects.request import Body, Request
+from stallproxy.dialects.payload import Decoder, as_count, as_key, as_list, as_text, dig, sse
+from stallproxy.dialects.request import Body, Request, model_in_path
 
 
 class _Event(msgspec.Struct):
-    type: str
+    type: str = ""
+    index: Any = None
     delta: Any = None
     content_block: Any = None
     message: Any = None
@@ -47,23 +48,24 @@ _FILLED_BY: Final = {
     "input_json_delta": (TOOL, "partial_json"),
     "compaction": (OTHER, "content"),
 }
-_STOPS: Final = {"end_turn": Stop.PLAIN, "stop_sequence": Stop.PLAIN, "tool_use": Stop.UNEXPLAINED}
+_NAMED_ERROR: Final = re.compile(rb"(?:^|[\r\n])event: ?error[\r\n]")
 
 
 class Anthropic(Dialect):
     name = "anthropic"
-    paths = ("/messages",)
-    key_header = "x-api-key"
+    paths: ClassVar[tuple[str, ...]] = ("/messages",)
+    key_header: ClassVar[str | None] = "x-api-key"
     sentinel = b'event: message_stop\ndata: {"type":"message_stop"}\n\n'
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self._in_tool_call = False
+        self._in_tool_call = self._has_begun_again = False
+        self._message_id: object = None
 
     @classmethod
     def repeatable(cls, body: Body) -> bool:
         # Other APIs post to a /messages too, to append one. Those name no model.
-        return bool(body.model) and not body.mcp_servers
+        return bool(body.model)
 
     @classmethod
     def claims(cls, first: dict[str, Any]) -> bool:
@@ -75,21 +77,19 @@ class Anthropic(Dialect):
             return STRUCTURE if data == b"[DONE]" else self._unknown()
         match event.type:
             case "content_block_delta":
-                return self._read_piece(event.delta)
+                return self._read_piece(event.delta, event.index)
             case "content_block_start":
                 name = str(dig(event.content_block, "type"))
-                self.patient, self._in_tool_call = name != "text", name.endswith("tool_use")
+                self.patient = self.in_block = name != "text"
+                self._in_tool_call = name.endswith("tool_use")
                 self.has_call |= name == "tool_use"
-                return self._read_piece(event.content_block)
+                return self._read_piece(event.content_block, event.index)
             case "content_block_stop":
-                self.patient = True
+                self.patient, self.in_block = True, False
                 # A call with no arguments has had no content of its own until now.
                 return self._content(TOOL) if self._in_tool_call else STRUCTURE
             case "message_start":
-                self._read_stop(event.message)
-                blocks = as_list(dig(event.message, "content"))
-                self.has_call |= any(dig(block, "type") == "tool_use" for block in blocks)
-                return self._content(OTHER) if blocks else STRUCTURE
+                return self._read_start(event.message)
             case "message_delta":
                 self.output_tokens = as_count(dig(event.usage, "output_tokens"))
                 details = dig(event.usage, "output_tokens_details")
@@ -99,23 +99,41 @@ class Anthropic(Dialect):
                 return STRUCTURE
             case "message_stop":
                 return self._terminate()
-            case "error":
+            case "error" | "" if event.type or event.error:
                 return self._terminate(event.error or event.type)
-            case "ping":
-                return KEEPALIVE
-        return self._unknown()
+        return self._unknown(event.type)
 
-    def _read_piece(self, piece: object) -> Kind:
+    @classmethod
+    def skips_error(cls, raw: bytes) -> bool:
+        return not _NAMED_ERROR.search(raw)
+
+    def flaw(self, most: Kind) -> Flaw | None:
+        return Flaw.BEGUN_AGAIN if self._has_begun_again else super().flaw(most)
+
+    def _read_start(self, message: object) -> Kind:
+        earlier, self._message_id = self._message_id, dig(message, "id")
+        if earlier and earlier != self._message_id and not self.finish_reason:
+            self._has_begun_again = True  # a gateway has retried behind our back
+            return self._terminate()
+        self._read_stop(message)
+        blocks = as_list(dig(message, "content"))
+        self.has_call |= any(dig(block, "type") == "tool_use" for block in blocks)
+        return self._content(OTHER) if blocks else STRUCTURE
+
+    def _read_piece(self, piece: object, index: object) -> Kind:
         kind, key = _FILLED_BY.get(str(dig(piece, "type")), (OTHER, None))
         value = dig(piece, key) if key else True
         if not value:
+            self.has_worked = bool(as_count(dig(piece, "estimated_tokens")))
             return STRUCTURE
+        if kind is TOOL:
+            self.arguments.feed(as_key(index), value)
         self._move_to(OPEN)
         return self._content(kind, value)
 
     def _read_stop(self, holder: object) -> bool:
         if reason := as_text(dig(holder, "stop_reason")):
-            self.finish_reason, self.stop = reason, _STOPS.get(reason, Stop.DELIBERATE)
+            self._finish(reason)
         return reason is not None
 
     @classmethod
@@ -124,10 +142,29 @@ class Anthropic(Dialect):
 
     @classmethod
     def error_body(cls, failure: Failure) -> dict[str, Any]:
-        name = "invalid_request_error" if failure.clients_mistake else "overloaded_error"
-        return {"type": "error", "error": {"type": name, "message": failure.message}}
+        name = "invalid_request_error" if failure.is_lasting else "overloaded_error"
+        return {"type": "error", "error": failure.over({"type": name})}
 
     @classmethod
     def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
         # Without the `event:` line, the SDKs drop it silently.
         return sse(cls.error_body(failure), "error")
+
+
+class ClaudeOnVertex(Anthropic):
+    """The same stream behind Google's door, where the path names the model."""
+
+    paths = (":streamRawPredict", ":rawPredict")
+    key_header = None
+
+    @classmethod
+    def serves(cls, path: str) -> bool:
+        return super().serves(path) and "/publishers/anthropic/" in path
+
+    @classmethod
+    def repeatable(cls, body: Body) -> bool:
+        return True
+
+    @classmethod
+    def model(cls, body: Body | None, path: str) -> str | None:
+        return model_in_path(path)

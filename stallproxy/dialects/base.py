@@ -4,14 +4,16 @@ An instance of a dialect reads one upstream stream. Its class writes to the clie
 what the client has `Seen`, which lags what was read whenever frames are held back.
 """
 
+import math
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from typing import Any, ClassVar, Final
 
 import msgspec
 
+from stallproxy.dialects.arguments import Arguments
 from stallproxy.dialects.clients import UNKNOWN_CLIENT, ClientTraits
-from stallproxy.dialects.payload import as_text, dig, sse
+from stallproxy.dialects.payload import as_count, as_text, sse
 from stallproxy.dialects.request import Body, Request
 
 # A model that loops on whitespace is alive but going nowhere.
@@ -21,6 +23,8 @@ MAX_BLANK_RUN: Final = 2000
 class Kind(IntEnum):
     """What a frame carries, ordered by how hard it is to take back. Content starts at REASONING."""
 
+    PROGRESS = auto()
+    """A server's report of its work on the prompt. It goes out at once, and forbids no retry."""
     KEEPALIVE = auto()
     STRUCTURE = auto()
     """Role chunks, lifecycle events, the bare start of a block, finish reasons, usage."""
@@ -37,6 +41,8 @@ class Stage(IntEnum):
     OPEN = auto()
     CLOSING = auto()
     """Some of the choices have finished."""
+    SUSPECT = auto()
+    """It would close an answer that looks broken. Only a frame has this stage, never a reader."""
     FINISHED = auto()
     """The answer is whole as it stands."""
     ENDED = auto()
@@ -46,8 +52,8 @@ class Stage(IntEnum):
 
 
 # For the code that runs with every frame: in Python 3.11, `Kind.TEXT` costs as much as a call.
-KEEPALIVE, STRUCTURE, REASONING, SEALED_REASONING, TEXT, OTHER, TOOL = Kind
-OPEN, CLOSING, FINISHED, ENDED, FAILED = Stage
+PROGRESS, KEEPALIVE, STRUCTURE, REASONING, SEALED_REASONING, TEXT, OTHER, TOOL = Kind
+OPEN, CLOSING, SUSPECT, FINISHED, ENDED, FAILED = Stage
 
 
 class Stop(Enum):
@@ -57,12 +63,41 @@ class Stop(Enum):
     """No reason, or one that promises content."""
     PLAIN = auto()
     DELIBERATE = auto()
-    """A spent budget, a filter, a refusal."""
+    """A spent budget, a filter, a refusal, or a reason that nobody knows."""
+
+
+class Flaw(Enum):
+    """What is wrong with an answer that calls itself finished."""
+
+    FAILED_FINISH = auto()
+    OPEN_ARGUMENTS = auto()
+    BEGUN_AGAIN = auto()
+    ONLY_REASONING = auto()
+    NO_FINISH_REASON = auto()
+    """It counts only for a model that is known to give one."""
+
+
+# Gateways pass on each other's finish reasons, so these tables serve every dialect.
+_STOPS: Final = {
+    **dict.fromkeys(("stop", "eos", "end_turn", "stop_sequence", "completed"), Stop.PLAIN),
+    **dict.fromkeys(("", "tool_calls", "function_call", "tool_use"), Stop.UNEXPLAINED),
+}
+_SPENT_BUDGETS: Final = ("length", "max_tokens", "max_output_tokens")
+_FAILURES: Final = (
+    *("error", "abort", "aborted", "insufficient_system_resource", "network_error"),
+    *("malformed_function_call", "malformed_response", "unexpected_tool_call"),
+    *("malformed_model_output", "malformed_tool_use"),
+)
+_NOTES: Final = (
+    *("ping", "keepalive", "keep_alive", "keep-alive", "heartbeat"),
+    *("response.keep_alive", "response.metadata", "codex.rate_limits"),
+)
 
 
 class Framing(Enum):
     SSE = auto()
     LINES = auto()
+    EVENT_STREAM = auto()
     NONE = auto()
 
 
@@ -112,7 +147,15 @@ class Failure:
     status: int
     message: str
     request_id: str
-    clients_mistake: bool = False
+    is_lasting: bool = False
+    """Asking again would not help."""
+    original: dict[str, Any] | None = None
+    """The upstream's own error, whose type and code tell clients not to ask again."""
+
+    def over(self, defaults: dict[str, Any]) -> dict[str, Any]:
+        """An error object with our message, and the upstream's other fields where it has them."""
+        theirs = {key: value for key, value in (self.original or {}).items() if value is not None}
+        return defaults | theirs | {"message": self.message}
 
 
 class Dialect:
@@ -131,6 +174,8 @@ class Dialect:
     """A finish reason is no promise that nothing more will come."""
     reads_bare_json: ClassVar[bool] = False
     """Its clients read JSON that stands in the stream with no `data:` before it."""
+    relays_failed_finish: ClassVar[bool] = False
+    """Its clients know the finish reasons that mean failure, so no error need be added."""
     is_known: ClassVar[bool] = True
     """The request shows what format its reply will have."""
     recoverable: ClassVar[bool] = True
@@ -143,8 +188,15 @@ class Dialect:
         self.stage = Stage.OPEN
         self.error: object = None
         """The error that the stream itself carried."""
+        self.may_end = False
+        """It has not finished, but a clean end here would leave a whole answer."""
         self.patient = False
         """Healthy models are known to go quiet here."""
+        self.in_block = False
+        """A block of thinking or a tool call is open, in which a model may work unseen."""
+        self.has_worked = False
+        """The last frame had no content, but showed that the model has got further."""
+        self.arguments = Arguments()
         self.has_call = False
         """A tool call has opened that the client is to run."""
         self.quit = False
@@ -153,6 +205,8 @@ class Dialect:
         self.blank_run = 0
         self.stop = Stop.UNEXPLAINED
         self.finish_reason: str | None = None
+        self.failed_finishes: dict[object, str] = {}
+        """For each choice, a finish reason which means that the provider failed."""
         self.output_tokens: int | None = None
         self.reasoning_tokens: int | None = None
         self.identity: dict[str, Any] | None = None
@@ -160,8 +214,18 @@ class Dialect:
         self.thread_id: str | None = None
         self.run_id: str | None = None
         self._choice_done: dict[object, bool] = {}
+        self._was_stopped = False
+        """A budget or a filter has ended a choice, which may have been in mid-call."""
 
     # The request
+
+    @classmethod
+    def serves(cls, path: str) -> bool:
+        return path.endswith(cls.paths)
+
+    @classmethod
+    def unwrapped(cls, body: Body) -> Body:
+        return body
 
     @classmethod
     def wants_stream(cls, body: Body | None, query: str, accepts_sse: bool) -> bool:
@@ -170,6 +234,11 @@ class Dialect:
     @classmethod
     def repeatable(cls, body: Body) -> bool:
         return True
+
+    @classmethod
+    def choices(cls, body: Body) -> int:
+        """How many answers the stream will carry."""
+        return as_count(body.n) or 1
 
     @classmethod
     def model(cls, body: Body | None, path: str) -> str | None:
@@ -191,6 +260,24 @@ class Dialect:
         """Take in one frame's data."""
         raise NotImplementedError
 
+    @classmethod
+    def skips_error(cls, raw: bytes) -> bool:
+        """Whether the SDKs would pass over this frame, which carries an error."""
+        return False
+
+    def flaw(self, most: Kind) -> Flaw | None:
+        """What would be wrong with the finished answer if nothing more came."""
+        if self.failed_finishes:
+            return Flaw.FAILED_FINISH
+        spent = (self.output_tokens or 0) >= (self.request.max_tokens or math.inf)
+        if self.arguments.are_open and not (spent or self._was_stopped):
+            return Flaw.OPEN_ARGUMENTS
+        return None
+
+    def awaits_usage(self, most: Kind) -> bool:
+        """Whether the token count that may follow the finish could still show a flaw."""
+        return False
+
     def _content(self, kind: Kind, text: object = None) -> Kind:
         """Note content, with its text where it has any."""
         if not isinstance(text, str) or not text[-1:].isspace():
@@ -201,7 +288,10 @@ class Dialect:
             self.blank_run = len(text) - len(text.rstrip())
         return kind
 
-    def _unknown(self) -> Kind:
+    def _unknown(self, name: object = None) -> Kind:
+        """`name` is the frame's type, which may show that it is a gateway's note or heartbeat."""
+        if name in _NOTES:
+            return KEEPALIVE
         self.unknown_frames += 1
         return self._content(Kind.OTHER)
 
@@ -209,6 +299,16 @@ class Dialect:
         self.error = self.error or error
         self.stage = Stage.FAILED if self.error else Stage.ENDED
         return Kind.STRUCTURE
+
+    def _finish(self, reason: str, native: object = None, choice: object = 0) -> None:
+        """`native` is the provider's reason, where a gateway gives it beside its own."""
+        self.finish_reason = reason or None
+        names = [str(each).rpartition(":")[2].strip().lower() for each in (reason, native)]
+        self.stop = _STOPS.get(names[0], Stop.DELIBERATE)
+        self.failed_finishes.pop(choice, None)
+        if failure := next((name for name in names if name in _FAILURES), None):
+            self.failed_finishes[choice] = failure
+        self._was_stopped |= self.stop is Stop.DELIBERATE or names[1] in _SPENT_BUDGETS
 
     def _move_to(self, stage: Stage) -> None:
         if self.stage < ENDED:
@@ -227,6 +327,7 @@ class Dialect:
         """New content takes back a finish reason."""
         done = self._choice_done.get(index)
         if done is None or (done and kind >= REASONING):
+            self.failed_finishes.pop(index, None)
             self._mark_choice(index, done=False)
 
     # The proxy's own words
@@ -238,22 +339,13 @@ class Dialect:
     @classmethod
     def error_body(cls, failure: Failure) -> dict[str, Any]:
         """The JSON of an HTTP error."""
-        return {
-            "error": {
-                "message": failure.message,
-                "type": "invalid_request_error" if failure.clients_mistake else "server_error",
-                "param": None,
-                "code": str(failure.status),
-                "stallproxy": {"fault": failure.fault, "request_id": failure.request_id},
-            }
-        }
+        name = "invalid_request_error" if failure.is_lasting else "server_error"
+        error = failure.over(
+            {"message": "", "type": name, "param": None, "code": str(failure.status)}
+        )
+        ours = {"fault": failure.fault, "request_id": failure.request_id}
+        return {"error": error | {"stallproxy": ours}}
 
     @classmethod
     def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
         return sse(cls.error_body(failure))
-
-
-def error_message(body: object) -> str | None:
-    """The words of an error body, wherever its provider puts them."""
-    places = (("error", "message"), ("error",), ("message",), ("detail",))
-    return next(filter(None, (as_text(dig(body, *place)) for place in places)), None)

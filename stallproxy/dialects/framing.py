@@ -10,6 +10,7 @@ import re
 from codecs import BOM_UTF8
 from typing import Final
 
+from stallproxy.dialects import eventstream
 from stallproxy.dialects.base import Framing
 
 # A line ends in LF, CRLF or CR, and a frame in a blank line. After LF, a CR is almost surely half
@@ -100,4 +101,26 @@ class SSEFramer(Framer):
         return b"\n" if remainder.endswith((b"\n", b"\n\r")) else b"\n\n"
 
 
-FRAMERS: Final = {Framing.SSE: SSEFramer, Framing.LINES: LineFramer, Framing.NONE: Framer}
+class EventStreamFramer(Framer):
+    """After a corrupt length nothing can be framed, so the rest stays a half frame."""
+
+    def feed(self, data: bytes) -> list[bytes]:
+        self.pending += data
+        frames, start = [], 0
+        while size := eventstream.size_at(self.pending, start):
+            frames.append(bytes(self.pending[start : start + size]))
+            start += size
+        del self.pending[:start]
+        return frames
+
+    @staticmethod
+    def data(frame: bytes) -> bytes:
+        return eventstream.as_json(frame) if eventstream.size_at(frame, 0) else b""
+
+
+FRAMERS: Final = {
+    Framing.SSE: SSEFramer,
+    Framing.LINES: LineFramer,
+    Framing.EVENT_STREAM: EventStreamFramer,
+    Framing.NONE: Framer,
+}

@@ -1,4 +1,4 @@
-"""Gemini's streamGenerateContent, with alt=sse."""
+"""Gemini's streamGenerateContent, with alt=sse. Code Assist wraps its requests and chunks."""
 
 from dataclasses import replace
 from typing import Any, Final
@@ -16,10 +16,9 @@ from stallproxy.dialects.base import (
     Failure,
     Kind,
     Seen,
-    Stop,
 )
 from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig, encode, has, sse
-from stallproxy.dialects.request import Body
+from stallproxy.dialects.request import Body, model_in_path
 
 
 class _Candidate(msgspec.Struct, rename="camel"):
@@ -33,6 +32,7 @@ class _Chunk(msgspec.Struct, rename="camel"):
     prompt_feedback: Any = None
     usage_metadata: Any = None
     error: Any = None
+    response: "_Chunk | None" = None
 
 
 _decode: Final = Decoder(_Chunk).decode
@@ -41,10 +41,10 @@ _NO_CONTENT: Final = {"text", "thought", "thoughtSignature"}
 
 class Gemini(Dialect):
     name = "gemini"
-    paths = (":streamGenerateContent",)
+    paths = (":streamGenerateContent", ":generateContent")
     key_header = "x-goog-api-key"
     goes_on_after_finish = True
-    reads_bare_json = True
+    reads_bare_json = relays_failed_finish = True
 
     @classmethod
     def wants_stream(cls, body: Body | None, query: str, accepts_sse: bool) -> bool:
@@ -52,7 +52,15 @@ class Gemini(Dialect):
 
     @classmethod
     def model(cls, body: Body | None, path: str) -> str | None:
-        return path.rpartition("/")[2].rpartition(":")[0] or None
+        return super().model(body, path) if "/v1internal:" in path else model_in_path(path)
+
+    @classmethod
+    def unwrapped(cls, body: Body) -> Body:
+        return body.request if isinstance(body.request, Body) else body
+
+    @classmethod
+    def choices(cls, body: Body) -> int:
+        return as_count(dig(body.generation_config, "candidateCount")) or 1
 
     @classmethod
     def claims(cls, first: dict[str, Any]) -> bool:
@@ -60,6 +68,7 @@ class Gemini(Dialect):
 
     def read(self, data: bytes) -> Kind:
         chunk = _decode(data)
+        chunk = chunk and (chunk.response or chunk)
         if chunk is None or chunk == _Chunk():
             return self._unknown()
         if chunk.error:
@@ -69,7 +78,7 @@ class Gemini(Dialect):
         if thoughts is not None or answer is not None:
             self.output_tokens, self.reasoning_tokens = (answer or 0) + (thoughts or 0), thoughts
         if blocked := as_text(dig(chunk.prompt_feedback, "blockReason")):
-            self.finish_reason, self.stop = blocked, Stop.DELIBERATE
+            self._finish(blocked)
             self._move_to(FINISHED)
         return max([STRUCTURE, *map(self._read_candidate, chunk.candidates or ())])
 
@@ -78,8 +87,7 @@ class Gemini(Dialect):
         kind = max([STRUCTURE, *map(self._read_part, parts)])
         reason = as_text(candidate.finish_reason)
         if reason and reason != "FINISH_REASON_UNSPECIFIED":
-            self.finish_reason = reason
-            self.stop = Stop.PLAIN if reason == "STOP" else Stop.DELIBERATE
+            self._finish(reason, choice=candidate.index or 0)
             self._mark_choice(candidate.index or 0, done=True)
         else:
             self._continue_choice(candidate.index or 0, kind)
@@ -102,12 +110,12 @@ class Gemini(Dialect):
 
     @classmethod
     def error_body(cls, failure: Failure) -> dict[str, Any]:
-        status = "INVALID_ARGUMENT" if failure.clients_mistake else "UNAVAILABLE"
-        return {"error": {"code": failure.status, "message": failure.message, "status": status}}
+        status = "INVALID_ARGUMENT" if failure.is_lasting else "UNAVAILABLE"
+        return {"error": failure.over({"code": failure.status, "message": "", "status": status})}
 
     @classmethod
     def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
         # The Python client looks for `{"error":` at the very start of a frame. The Node client
         # skips such a frame, and Gemini CLI then takes half an answer for a whole one.
-        error = cls.error_body(replace(failure, status=503))
+        error = cls.error_body(failure if failure.is_lasting else replace(failure, status=503))
         return sse(error) + encode(error)

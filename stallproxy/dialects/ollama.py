@@ -15,7 +15,6 @@ from stallproxy.dialects.base import (
     Framing,
     Kind,
     Seen,
-    Stop,
 )
 from stallproxy.dialects.payload import Decoder, as_count, as_text, dig, encode
 from stallproxy.dialects.request import Body
@@ -50,17 +49,24 @@ class Ollama(Dialect):
         # Many a web app has an /api/chat of its own. Ollama's always names a model.
         return bool(body.model)
 
+    @classmethod
+    def claims(cls, first: dict[str, Any]) -> bool:
+        return isinstance(first.get("done"), bool) and "model" in first
+
     def read(self, data: bytes) -> Kind:
         line = _decode(data)
         if line is None or (line.done is None and not line.error):
             return self._unknown()
         kind = self._read_output(line)
         if line.error:
-            self._terminate(line.error)
+            # Ollama gives only words, for what would have been a 500 before the stream began.
+            self._terminate(
+                {"code": 500, "message": line.error} if as_text(line.error) else line.error
+            )
         elif line.done is True:
+            self._finish(as_text(line.done_reason) or "stop")
             self.finish_reason = as_text(line.done_reason)
             self.output_tokens = as_count(line.eval_count)
-            self.stop = Stop.PLAIN if self.finish_reason in (None, "stop") else Stop.DELIBERATE
             self._terminate()
         return kind
 

@@ -79,6 +79,10 @@ def as_text(value: object) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
+def as_key(value: object) -> int | str | None:
+    return value if isinstance(value, int | str) else None
+
+
 def as_count(value: object) -> int | None:
     return value if type(value) is int and 0 <= value < 2**53 else None
 

@@ -5,9 +5,9 @@ from typing import Any, Final
 
 import msgspec
 
+from stallproxy.dialects.arguments import Arguments
 from stallproxy.dialects.base import (
     FINISHED,
-    KEEPALIVE,
     OTHER,
     SEALED_REASONING,
     STRUCTURE,
@@ -17,10 +17,19 @@ from stallproxy.dialects.base import (
     Failure,
     Kind,
     Seen,
-    Stop,
 )
 from stallproxy.dialects.clients import Keepalives
-from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig, sse
+from stallproxy.dialects.errors import error_in
+from stallproxy.dialects.payload import (
+    Decoder,
+    as_count,
+    as_key,
+    as_list,
+    as_text,
+    decode_object,
+    dig,
+    sse,
+)
 from stallproxy.dialects.request import Body
 
 
@@ -28,6 +37,7 @@ class _Response(msgspec.Struct):
     id: Any = None
     created_at: Any = None
     model: Any = None
+    status: Any = None
     output: Any = None
     error: Any = None
     incomplete_details: Any = None
@@ -35,8 +45,10 @@ class _Response(msgspec.Struct):
 
 
 class _Event(msgspec.Struct):
-    type: str
+    type: str = ""
     sequence_number: Any = None
+    output_index: Any = None
+    arguments: Any = None
     delta: Any = None
     text: Any = None
     item: Any = None
@@ -49,7 +61,12 @@ class _Event(msgspec.Struct):
 
 _decode: Final = Decoder(_Event).decode
 _OPENINGS: Final = ("response.created", "response.queued", "response.in_progress")
-_TERMINALS: Final = ("response.completed", "response.incomplete", "response.failed")
+_TERMINALS: Final = (
+    "response.completed",
+    "response.incomplete",
+    "response.failed",
+    "response.done",
+)
 _CLIENT_CALLS: Final = (
     *("function_call", "custom_tool_call", "local_shell_call", "shell_call"),
     *("apply_patch_call", "computer_call"),
@@ -63,8 +80,7 @@ class Responses(Dialect):
 
     @classmethod
     def repeatable(cls, body: Body) -> bool:
-        mcp = any(dig(tool, "type") == "mcp" for tool in as_list(body.tools))
-        return not (body.background or body.conversation or mcp)
+        return not (body.background or body.conversation)
 
     @classmethod
     def claims(cls, first: dict[str, Any]) -> bool:
@@ -80,14 +96,13 @@ class Responses(Dialect):
             return self._unknown()
         if (number := as_count(event.sequence_number)) is not None:
             self.sequence = number
-        if event.type in ("keepalive", "ping"):
-            return KEEPALIVE
-        if event.type == "error":
-            return self._terminate(event.error or {"code": event.code, "message": event.message})
+        if event.type == "error" or (event.error and not event.type):
+            flat = {"code": event.code, "message": event.message}
+            return self._terminate(error_in(decode_object(data)) or flat)
         if event.type in _OPENINGS or event.type in _TERMINALS:
             return self._read_response(event.type, event.response or _Response())
-        if not event.type.startswith("response."):
-            return self._unknown()
+        if event.type.count(".") < 2 or not event.type.startswith("response."):
+            return self._unknown(event.type)
         return self._read_output(event)
 
     def _read_response(self, name: str, response: _Response) -> Kind:
@@ -100,10 +115,14 @@ class Responses(Dialect):
         details = dig(response.usage, "output_tokens_details")
         self.reasoning_tokens = as_count(dig(details, "reasoning_tokens"))
         status = name.removeprefix("response.")
-        self.finish_reason = as_text(dig(response.incomplete_details, "reason")) or status
-        self.stop = Stop.PLAIN if status == "completed" else Stop.DELIBERATE
+        if status == "done":
+            status = as_text(response.status) or "completed"
+        self._finish(as_text(dig(response.incomplete_details, "reason")) or status)
         self._terminate((response.error or status) if status == "failed" else None)
-        return max([STRUCTURE, *map(self._read_item, as_list(response.output))])
+        output = as_list(response.output)
+        if any(dig(item, "type") == "function_call" for item in output):
+            self.arguments = Arguments()  # clients take the calls from here
+        return max([STRUCTURE, *(self._read_item(item, at) for at, item in enumerate(output))])
 
     def _read_output(self, event: _Event) -> Kind:
         subject, _, action = event.type.removeprefix("response.").rpartition(".")
@@ -111,10 +130,16 @@ class Responses(Dialect):
             done = action == "done"
             self.has_call |= _is_client_call(event.item)
             self.patient = done or dig(event.item, "type") != "message"
-            return self._read_item(event.item) if done else STRUCTURE
+            self.in_block = self.patient and not done
+            return self._read_item(event.item, event.output_index) if done else STRUCTURE
+        if subject == "function_call_arguments":
+            if action == "delta":
+                self.arguments.feed(as_key(event.output_index), event.delta)
+            elif event.arguments:
+                self.arguments.replace(as_key(event.output_index), event.arguments)
         kind = _kind_of(str(dig(event.part, "type") or subject))
         if action == "delta":
-            self.patient = kind not in (TEXT, OTHER)
+            self.patient = self.in_block = kind not in (TEXT, OTHER)
             return self._content(kind, event.delta) if event.delta else STRUCTURE
         self.patient |= action == "done"
         if subject.endswith(("_part", "_text")) and action in ("added", "done"):
@@ -122,8 +147,10 @@ class Responses(Dialect):
             return self._content(kind) if text else STRUCTURE
         return STRUCTURE if action in _TOOL_STATES else self._content(kind)
 
-    def _read_item(self, item: object) -> Kind:
+    def _read_item(self, item: object, index: object) -> Kind:
         """A finished item. Some arrive whole, with no delta before them."""
+        if dig(item, "type") == "function_call" and (arguments := dig(item, "arguments")):
+            self.arguments.replace(as_key(index), arguments)
         if dig(item, "type") != "message":
             reasoning = dig(item, "type") == "reasoning"
             return self._content(SEALED_REASONING if reasoning else TOOL)
@@ -143,12 +170,13 @@ class Responses(Dialect):
         # The openai SDKs raise on the nested error, the AI SDK reads the flat one, and Codex
         # acts only on `response.failed`.
         number = 0 if seen.sequence is None else seen.sequence + 1
-        error = {"code": "server_error", "message": failure.message}
-        nested = cls.error_body(failure)["error"] | error
+        nested = cls.error_body(failure)["error"]
+        nested["code"] = as_text(dig(failure.original, "code")) or nested["type"]
+        error = {"code": nested["code"], "message": failure.message}
         made_up = {"id": f"resp_{failure.request_id}", "created_at": int(time.time())}
         response = made_up | (seen.identity or {})
         response |= {"object": "response", "status": "failed", "output": [], "error": error}
-        first = {"type": "error", "sequence_number": number, **error, "param": None}
+        first = {"type": "error", "sequence_number": number, **error, "param": nested["param"]}
         second = {"type": "response.failed", "sequence_number": number + 1, "response": response}
         return sse(first | {"error": nested}, "error") + sse(second, "response.failed")
 

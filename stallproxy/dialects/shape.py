@@ -3,12 +3,13 @@
 from codecs import BOM_UTF8
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from multidict import CIMultiDict
 
 from stallproxy.dialects import dialect_for_media_type
-from stallproxy.dialects.base import Dialect, Framing, error_message
+from stallproxy.dialects.base import Dialect, Framing
+from stallproxy.dialects.errors import error_in, error_message
 from stallproxy.dialects.inflate import ENCODINGS, inflate_start
 from stallproxy.dialects.payload import decode_object
 from stallproxy.dialects.plain import Plain
@@ -16,6 +17,7 @@ from stallproxy.dialects.request import Request
 
 PEEK_LIMIT: Final = 2**16
 _SSE_STARTS: Final = (b"data:", b"event:", b"id:", b"retry:", b":")
+_ANSWERS: Final = ("choices", "content", "candidates", "response")
 _HTML_STARTS: Final = (b"<!doctype", b"<html")
 
 
@@ -53,11 +55,19 @@ class Shape(Enum):
     """No stream: relay it as it comes."""
     UNCLEAR = auto()
     """More of the body will tell."""
+    BLANK = auto()
+    """It should have been a JSON document, and has nothing but whitespace."""
 
 
 class NotAStream(NamedTuple):
     got: str
     quote: str | None = None
+
+
+class ErrorDocument(NamedTuple):
+    """An error with the status 200, in place of the JSON document that was asked for."""
+
+    error: dict[str, Any]
 
 
 def error_body(head: Head, start: bytes, complete: bool) -> bytes | None:
@@ -69,36 +79,52 @@ def error_body(head: Head, start: bytes, complete: bool) -> bytes | None:
 
 def shape_of(
     head: Head, start: bytes, dialect: type[Dialect], request: Request, complete: bool
-) -> type[Dialect] | Shape | NotAStream:
+) -> type[Dialect] | Shape | NotAStream | ErrorDocument:
     """The dialect of a stream, the fault of a reply that should have been one, or neither.
 
     `start` is the body so far, and `complete` says that no more will come.
     """
     if not head.watchable:
         return Shape.OTHER
-    if declared := dialect_for_media_type(head.media_type, dialect):
-        return declared
-    if head.media_type and not request.wants_stream:
-        return Shape.OTHER
+    declared = dialect_for_media_type(head.media_type, dialect)
+    text = inflate_start(start, head.encoding, PEEK_LIMIT).removeprefix(BOM_UTF8).lstrip()
+    may_grow = not complete and len(start) < PEEK_LIMIT
+    if request.wants_document and head.status == 200:
+        if not text:
+            return Shape.BLANK if complete else Shape.UNCLEAR if may_grow else Shape.OTHER
+        if text.startswith((b"{", b"[")) and not (declared and declared.framing is Framing.LINES):
+            return _shape_of_document(text, may_grow)
+    if declared or (head.media_type and not request.wants_stream):
+        return declared or Shape.OTHER
     if head.media_type in ("text/html", "application/xhtml+xml"):
         return NotAStream("a web page")
 
-    text = inflate_start(start, head.encoding, PEEK_LIMIT).removeprefix(BOM_UTF8).lstrip()
-    if not head.media_type and text.startswith(_SSE_STARTS):
-        return dialect if dialect.framing is Framing.SSE else Plain
+    is_sse = dialect.framing is Framing.SSE
+    if text.startswith(_SSE_STARTS) and (not head.media_type or (dialect.paths and is_sse)):
+        return dialect if is_sse else Plain
     if request.wants_stream:
         if text[:9].lower().startswith(_HTML_STARTS):
             return NotAStream("a web page")
         if complete and not text and dialect is not Plain:
             return dialect  # an empty stream, whatever it calls itself
-        if (first := decode_object(text) or decode_object(text.partition(b"\n")[0])) is not None:
-            if first.get("error") or first.get("object") == "error":
-                return NotAStream("a JSON error", error_message(first))
-            in_lines = not head.media_type and dialect.framing is Framing.LINES
-            return dialect if in_lines else Shape.OTHER
+        line = decode_object(text.partition(b"\n")[0])
+        if (first := line or decode_object(text)) is not None:
+            if error := error_in(first):
+                return NotAStream("a JSON error", error_message(error))
+            in_lines = dialect.framing is Framing.LINES and line is not None
+            fits = in_lines and (not head.media_type or dialect.claims(first))
+            return dialect if fits else Shape.OTHER
     may_be_json = request.wants_stream and text.startswith(b"{")
     too_short = any(mark.startswith(text.lower()) for mark in (*_SSE_STARTS, *_HTML_STARTS))
     too_short |= BOM_UTF8.startswith(text)
-    if (may_be_json or too_short) and not complete and len(start) < PEEK_LIMIT:
-        return Shape.UNCLEAR
-    return Shape.OTHER
+    return Shape.UNCLEAR if (may_be_json or too_short) and may_grow else Shape.OTHER
+
+
+def _shape_of_document(text: bytes | bytearray, may_grow: bool) -> Shape | ErrorDocument:
+    if text.startswith(b"["):
+        return Shape.OTHER
+    if (document := decode_object(text)) is None:
+        return Shape.UNCLEAR if may_grow else Shape.OTHER
+    # A failed Response is an object that the SDKs hand over, and so is anything with an answer.
+    has_answer = document.get("object") == "response" or any(map(document.get, _ANSWERS))
+    return ErrorDocument(error) if not has_answer and (error := error_in(document)) else Shape.OTHER

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+from stallproxy.dialects import eventstream
 from stallproxy.dialects.payload import encode, sse
 
 TEXT: Final = "A healthy stream passes untouched, and a silent one ends in an honest error."
 WORDS: Final = [word if index == 0 else f" {word}" for index, word in enumerate(TEXT.split())]
 THOUGHTS: Final = ["Let me", " think."]
+DONE: Final = b"data: [DONE]\n\n"
+HALF_ARGUMENTS: Final = '{"path": "notes.txt", "text": "The first'
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +26,12 @@ class Sample:
     """The provider's own word that it is overloaded."""
     empty: list[bytes] | None = None
     """A finish with no output tokens, to follow the opening."""
+    half_call: list[bytes] | None = None
+    """A tool call that stops inside its arguments, and a finish as if nothing were wrong."""
+    failed_finish: list[bytes] | None = None
+    """A finish whose reason means that the provider failed."""
+    skipped_error: bytes | None = None
+    """An error in a form that the SDK passes over."""
     media_type: str = "text/event-stream"
 
 
@@ -35,8 +44,10 @@ def chat_chunk(delta: dict[str, Any], finish: str | None = None, **more: Any) ->
 def _chat(words: list[str]) -> Sample:
     def closing(tokens: int) -> list[bytes]:
         usage = {"prompt_tokens": 1, "completion_tokens": tokens, "total_tokens": 1 + tokens}
-        return [chat_chunk({}, "stop", usage=usage), b"data: [DONE]\n\n"]
+        return [chat_chunk({}, "stop", usage=usage), DONE]
 
+    function = {"name": "write", "arguments": HALF_ARGUMENTS}
+    call = {"index": 0, "id": "call_mock", "type": "function", "function": function}
     return Sample(
         opening=[chat_chunk({"role": "assistant", "content": ""})],
         content=[chat_chunk({"content": word}) for word in words],
@@ -44,6 +55,9 @@ def _chat(words: list[str]) -> Sample:
         reasoning=[chat_chunk({"reasoning": thought}) for thought in THOUGHTS],
         error=sse({"error": {"message": "Overloaded", "type": "server_error", "code": 503}}),
         empty=closing(0),
+        half_call=[chat_chunk({"tool_calls": [call]}), chat_chunk({}, "tool_calls"), DONE],
+        failed_finish=[chat_chunk({}, "abort"), DONE],
+        skipped_error=b'error: {"code":503,"message":"Overloaded"}\n\n',
     )
 
 
@@ -57,9 +71,11 @@ def _completions(words: list[str]) -> Sample:
     return Sample(
         opening=[],
         content=[chunk(word) for word in words],
-        closing=[chunk("", "stop"), chat.closing[-1]],
+        closing=[chunk("", "stop"), DONE],
         error=chat.error,
-        empty=[chunk("", "stop", usage={"completion_tokens": 0}), chat.closing[-1]],
+        empty=[chunk("", "stop", usage={"completion_tokens": 0}), DONE],
+        failed_finish=[chunk("", "abort"), DONE],
+        skipped_error=chat.skipped_error,
     )
 
 
@@ -82,6 +98,8 @@ def _responses(words: list[str]) -> Sample:
     place = {"item_id": "msg_mock", "output_index": 0, "content_index": 0}
     done = item | {"status": "completed", "content": [part | {"text": "".join(words)}]}
     error = {"type": "server_error", "code": "server_error", "message": "Overloaded"}
+    call = {"id": "fc_mock", "type": "function_call", "call_id": "call_mock", "name": "write"}
+    in_call, after = {"item_id": "fc_mock", "output_index": 1}, len(words) + 3
     return Sample(
         opening=[
             event(0, "created", response=response | {"status": "in_progress", "output": []}),
@@ -98,20 +116,29 @@ def _responses(words: list[str]) -> Sample:
         ],
         error=typed("error", sequence_number=3, error=error),
         empty=[completed(3, [], 0)],
+        half_call=[
+            event(after, "output_item.added", output_index=1, item=call | {"arguments": ""}),
+            event(after + 1, "function_call_arguments.delta", **in_call, delta=HALF_ARGUMENTS),
+            completed(after + 2, [], len(words)),
+        ],
+        skipped_error=b"error: %s\n\n" % encode(error),
     )
 
 
 def _anthropic(words: list[str]) -> Sample:
-    def closing(tokens: int) -> list[bytes]:
-        delta = {"stop_reason": "end_turn", "stop_sequence": None}
+    def closing(tokens: int, reason: str = "end_turn", index: int = 0) -> list[bytes]:
+        delta = {"stop_reason": reason, "stop_sequence": None}
         return [
-            typed("content_block_stop", index=0),
+            typed("content_block_stop", index=index),
             typed("message_delta", delta=delta, usage={"output_tokens": tokens}),
             typed("message_stop"),
         ]
 
     message = {"id": "msg_mock", "type": "message", "role": "assistant", "model": "mock"}
     usage = {"input_tokens": 1, "output_tokens": 1}
+    call = {"type": "tool_use", "id": "toolu_mock", "name": "write", "input": {}}
+    arguments = {"type": "input_json_delta", "partial_json": HALF_ARGUMENTS}
+    error = {"type": "overloaded_error", "message": "Overloaded"}
     return Sample(
         opening=[
             typed("message_start", message=message | {"content": [], "usage": usage}),
@@ -123,8 +150,16 @@ def _anthropic(words: list[str]) -> Sample:
         ],
         closing=closing(len(words)),
         keepalive=typed("ping"),
-        error=typed("error", error={"type": "overloaded_error", "message": "Overloaded"}),
+        error=typed("error", error=error),
         empty=closing(0),
+        half_call=[
+            typed("content_block_stop", index=0),
+            typed("content_block_start", index=1, content_block=call),
+            typed("content_block_delta", index=1, delta=arguments),
+            *closing(len(words), "tool_use", index=1),
+        ],
+        failed_finish=closing(len(words), "error"),
+        skipped_error=sse({"type": "error", "error": error}),
     )
 
 
@@ -141,6 +176,7 @@ def _gemini(words: list[str]) -> Sample:
         keepalive=b"\r\n",
         error=sse({"error": {"code": 503, "message": "Overloaded", "status": "UNAVAILABLE"}}),
         empty=[chunk("", 0, finishReason="STOP")],
+        failed_finish=[chunk("", len(words), finishReason="MALFORMED_FUNCTION_CALL")],
     )
 
 
@@ -162,6 +198,54 @@ def _ollama(words: list[str]) -> Sample:
         error=b'{"error":"server overloaded"}\n',
         empty=[line("", done_reason="stop", eval_count=0)],
         media_type="application/x-ndjson",
+    )
+
+
+def bedrock_event(name: str, /, **fields: Any) -> bytes:
+    headers = {":event-type": name, ":content-type": "application/json", ":message-type": "event"}
+    return eventstream.message(headers, encode(fields))
+
+
+def _bedrock(words: list[str]) -> Sample:
+    def closing(tokens: int, reason: str = "end_turn", index: int = 0) -> list[bytes]:
+        usage = {"inputTokens": 1, "outputTokens": tokens, "totalTokens": 1 + tokens}
+        return [
+            bedrock_event("contentBlockStop", contentBlockIndex=index),
+            bedrock_event("messageStop", stopReason=reason),
+            bedrock_event("metadata", usage=usage, metrics={"latencyMs": 1}),
+        ]
+
+    def delta(index: int, **fields: Any) -> bytes:
+        return bedrock_event("contentBlockDelta", contentBlockIndex=index, delta=fields)
+
+    call = {"toolUse": {"toolUseId": "tooluse_mock", "name": "write"}}
+    exception = {":exception-type": "throttlingException", ":message-type": "exception"}
+    return Sample(
+        opening=[bedrock_event("messageStart", role="assistant")],
+        content=[delta(0, text=word) for word in words],
+        closing=closing(len(words)),
+        keepalive=None,
+        error=eventstream.message(exception, encode({"message": "Overloaded"})),
+        empty=closing(0),
+        half_call=[
+            bedrock_event("contentBlockStart", contentBlockIndex=1, start=call),
+            delta(1, toolUse={"input": HALF_ARGUMENTS}),
+            *closing(len(words), "tool_use", index=1),
+        ],
+        failed_finish=closing(len(words), "malformed_model_output"),
+        media_type="application/vnd.amazon.eventstream",
+    )
+
+
+def _cohere(words: list[str]) -> Sample:
+    def piece(text: str) -> dict[str, Any]:
+        return {"message": {"content": {"text": text}}}
+
+    return Sample(
+        opening=[typed("message-start", id="mock", delta={"message": {"role": "assistant"}})],
+        content=[typed("content-delta", index=0, delta=piece(word)) for word in words],
+        closing=[typed("message-end", delta={"finish_reason": "COMPLETE"})],
+        error=typed("message-end", delta={"finish_reason": "ERROR", "error": "Overloaded"}),
     )
 
 
@@ -211,6 +295,8 @@ SAMPLES: Final[dict[str, Callable[[list[str]], Sample]]] = {
     "anthropic": _anthropic,
     "gemini": _gemini,
     "ollama": _ollama,
+    "bedrock": _bedrock,
+    "cohere": _cohere,
     "agui": _agui,
     "agui_protobuf": _agui_protobuf,
     "plain": _plain,
@@ -222,6 +308,8 @@ PATHS: Final = {
     "anthropic": "/v1/messages",
     "gemini": "/v1beta/models/MODEL:streamGenerateContent?alt=sse",
     "ollama": "/api/chat",
+    "bedrock": "/model/MODEL/converse-stream",
+    "cohere": "/v2/chat",
     "agui": "/agui",
     "agui_protobuf": "/agui-protobuf",
     "plain": "/events",

@@ -5,18 +5,19 @@ from enum import Enum, auto
 from typing import Final
 
 from stallproxy.config.policy import Policy
+from stallproxy.config.units import OFF
 from stallproxy.dialects import Continuation, Splice, mirrored
 from stallproxy.dialects.base import Dialect, Frame
 from stallproxy.dialects.inflate import SLICE, CorruptError, Inflater
 from stallproxy.dialects.request import Request
-from stallproxy.dialects.shape import Head, NotAStream, Shape, error_body, shape_of
+from stallproxy.dialects.shape import ErrorDocument, Head, NotAStream, Shape, error_body, shape_of
 from stallproxy.relay import clocks as allow
 from stallproxy.relay.budget import Claims
 from stallproxy.relay.clocks import Clocks
-from stallproxy.relay.endings import WHOLE, Ending, not_a_stream, truncated, unreachable
+from stallproxy.relay.endings import BLANK, WHOLE, Ending, not_a_stream, truncated, unreachable
 from stallproxy.relay.hold import Hold
 from stallproxy.relay.io import Route
-from stallproxy.relay.refusals import http_error
+from stallproxy.relay.refusals import error_document, http_error
 from stallproxy.relay.watch import Watch
 
 _FRAME_OVERHEAD: Final = 128
@@ -99,6 +100,9 @@ class Attempt:
         self._dialect, self._request, self._claim = dialect, request, claims.new()
         self._start = b""
         """The body so far, until it is clear what it is."""
+        self._sniff_until = OFF
+        self._is_padding = False
+        """The body should be a JSON document, and is nothing but whitespace so far."""
         self._frames: list[Frame] = []
         self._splice: Splice | None = None
         self._inflater: Inflater | None = None
@@ -116,7 +120,8 @@ class Attempt:
 
     @property
     def has_finished_answer(self) -> bool:
-        return self.watch is not None and self.watch.has_content and self.watch.finished
+        watch = self.watch
+        return watch is not None and watch.has_content and watch.finished and not watch.flaw
 
     @property
     def is_spare(self) -> bool:
@@ -135,16 +140,19 @@ class Attempt:
     def next_timer(self, now: float) -> float:
         if self.has_backlog:
             return now
-        return min(self.clocks.next_check(), self.clocks.next_remark(now))
+        return min(self.clocks.next_check(), self.clocks.next_remark(now), self._sniff_until)
 
     def on_head(self, head: Head, now: float) -> None:
         self.head, self.phase = head, Phase.SNIFFING
         if head.status >= 300:
             self.phase = Phase.READING_ERROR
             self.clocks.progressed(now)
-            self.clocks.allow(allow.for_error_body(self.policy), now)
+            self.clocks.allow(allow.for_last_bytes(self.policy), now)
+        elif head.watchable and self._request.wants_document:
+            self._is_padding, self._sniff_until = not head.encoding, now + self.policy.heartbeat
+            self._allow_for_body(now)
         elif not (head.watchable and self._request.wants_stream):
-            self.clocks.allow(allow.for_body(self.policy), now)
+            self._allow_for_body(now)
         self._sniff(now)
 
     def on_bytes(self, data: bytes, now: float) -> None:
@@ -157,7 +165,11 @@ class Attempt:
             self.raw += data
         if self.phase is _STREAMING:
             self._read(data, now)
-        elif self.phase is not Phase.PASSTHROUGH:
+            return
+        if self._is_padding and not data.isspace():
+            self._is_padding = False
+            self._allow_for_body(now)
+        if self.phase is not Phase.PASSTHROUGH:
             self._start += data
             self._sniff(now)
 
@@ -171,6 +183,8 @@ class Attempt:
         if self.has_backlog:
             self._inflate(now)
             self._end_if_over(now)
+        elif now >= self._sniff_until:
+            self._pass_through(now)  # the client's own timer may be waiting for the head
         elif ending := self.clocks.check(now):
             if self.phase is Phase.READING_ERROR:
                 self._sniff(now, in_time=False)
@@ -204,7 +218,7 @@ class Attempt:
     def overrule(self, ending: Ending, now: float) -> None:
         """End for a reason that matters more than however the body ended."""
         self.end(ending, now)
-        self.ending = ending
+        self.ending, self._refusal = ending, None
 
     def release_buffers(self) -> None:
         self.raw, self._frames, self._inflater = b"", [], None
@@ -225,23 +239,35 @@ class Attempt:
             shape = shape_of(head, self._start, self._dialect, self._request, complete)
             if shape is Shape.OTHER:
                 self._pass_through(now)
+            elif shape is Shape.BLANK:
+                self._refuse(truncated(self._broken) if self._broken else BLANK, now)
             elif isinstance(shape, NotAStream):
-                self._cut(not_a_stream(*shape), now)
-                if not self.ending:  # it was spared
-                    self._pass_through(now)
+                self._refuse(not_a_stream(*shape), now)
+            elif isinstance(shape, ErrorDocument):
+                self._refuse(error_document(shape.error), now)
             elif shape is not Shape.UNCLEAR:
                 self._stream(shape, head.encoding, now)
 
+    def _refuse(self, ending: Ending, now: float) -> None:
+        self._cut(ending, now)
+        if not self.ending:  # it was spared
+            self._pass_through(now)
+
     def _pass_through(self, now: float) -> None:
-        self.phase, self._start = Phase.PASSTHROUGH, b""
-        self.clocks.allow(allow.for_body(self.policy), now)
+        self.phase, self._start, self._sniff_until = Phase.PASSTHROUGH, b"", OFF
+        self._allow_for_body(now)
+
+    def _allow_for_body(self, now: float) -> None:
+        allowances = allow.for_padding if self._is_padding else allow.for_body
+        self.clocks.allow(allowances(self.policy), now)
 
     def _stream(self, dialect: type[Dialect], encoding: str, now: float) -> None:
-        self.phase, start, self._start = Phase.STREAMING, self._start, b""
+        self.phase, start, self._start, self._sniff_until = Phase.STREAMING, self._start, b"", OFF
         self.raw = self.raw if self.policy.observe else b""
         self.clocks.allow(allow.for_stream(self.policy), now)
         self.watch = Watch(dialect, self._request, self.policy, self.clocks)
         self.watch.continues = self.continues
+        self.watch.always_gives_reason = self.route.always_gives_reason
         self._inflater = Inflater(encoding) if encoding else None
         if start:
             self._read(start, now)

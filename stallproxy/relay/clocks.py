@@ -15,7 +15,8 @@ from stallproxy.config.units import OFF
 from stallproxy.relay.endings import WHOLE, Ending, Fault, seconds
 
 SECOND_LOOK: Final = 0.01
-FINISH_GRACE: Final = 5.0
+FINISH_GRACE: Final = 30.0
+LAST_BYTES_GRACE: Final = 5.0
 
 
 class Allowance(NamedTuple):
@@ -50,8 +51,12 @@ class Waits:
     progress: float = 0.0
 
 
-def for_stream(policy: Policy, *, content: bool = False, patient: bool = False) -> Allowances:
+def for_stream(
+    policy: Policy, *, content: bool = False, patient: bool = False, in_block: bool = False
+) -> Allowances:
     progress = Allowance(policy.progress_timeout, "progress_timeout")
+    if in_block:  # hidden thinking and buffered arguments send nothing but pings
+        progress = Allowance(progress.seconds * policy.patience, "progress_timeout or patience")
     if not content:
         first = Allowance(policy.first_timeout, "first_timeout")
         return Allowances(max(first, _patient_gap(policy)) if patient else first, progress)
@@ -61,6 +66,7 @@ def for_stream(policy: Policy, *, content: bool = False, patient: bool = False) 
 
 
 def for_finished_answer(policy: Policy) -> Allowances:
+    """Some servers give a finish reason after each of several tool calls."""
     return Allowances(UNLIMITED, Allowance(min(FINISH_GRACE, policy.gap_timeout)), Period.FINISHED)
 
 
@@ -78,9 +84,15 @@ def for_body(policy: Policy) -> Allowances:
     return Allowances(_patient_gap(policy), UNLIMITED)
 
 
-def for_error_body(policy: Policy) -> Allowances:
-    """The status is known, and its message is not worth a long wait."""
-    return Allowances(UNLIMITED, Allowance(min(FINISH_GRACE, policy.gap_timeout)), Period.FINISHED)
+def for_padding(policy: Policy) -> Allowances:
+    """Whitespace before a JSON document keeps the connection alive, and proves nothing more."""
+    return Allowances(_patient_gap(policy), Allowance(policy.progress_timeout, "progress_timeout"))
+
+
+def for_last_bytes(policy: Policy) -> Allowances:
+    """A terminal event or an error's status has come, and the rest is not worth a long wait."""
+    grace = Allowance(min(LAST_BYTES_GRACE, policy.gap_timeout))
+    return Allowances(UNLIMITED, grace, Period.FINISHED)
 
 
 def _patient_gap(policy: Policy) -> Allowance:

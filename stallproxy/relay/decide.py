@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 
 from stallproxy.config.policy import Policy
 from stallproxy.dialects import Continuation, Seam
-from stallproxy.relay.endings import Ending, Fault
+from stallproxy.relay.endings import Ending, Fault, is_transient
 from stallproxy.relay.io import Route
 
 MAX_SLOW_STARTS: Final = 2
@@ -86,10 +86,12 @@ def plan_backup(leader: Route, situation: Situation) -> Plan | None:
 
 
 def _worth_retrying(ending: Ending, situation: Situation) -> bool:
-    if not ending.transient or (ending.sent and situation.seam is None):
+    if ending.sent and situation.seam is None:
         return False
-    if ending.http_error:
-        return situation.started or (len(situation.routes) > 1 and ending.status != 408)
+    if ending.http_error and not situation.started:
+        return len(situation.routes) > 1 and is_transient(ending.status) and ending.status != 408
+    if not ending.transient:
+        return False
     if ending.is_doubtfully_empty:
         endings = [past.ending for past in situation.history if past.ending]
         return sum(each.is_doubtfully_empty for each in endings) < 2

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import Final
+from typing import Any, Final
 
 
 class Fault(StrEnum):
@@ -37,8 +37,12 @@ class Ending:
     """The server may have acted on the request."""
     http_error: bool = False
     """`status` is the upstream's own."""
+    is_lasting: bool = False
+    """The upstream's error would come again, as a bad request's does."""
+    original: dict[str, Any] | None = None
+    """A lasting error as the upstream gave it. Like the quote, it is for the client only."""
     declined: bool = False
-    """The upstream refused something that the proxy chose, such as a fallback's key."""
+    """The upstream refused something that the proxy chose: a fallback's key, or a prefill."""
     outrun: bool = False
     """No timeout expired, but a backup did better."""
     retry_after: float = 0.0
@@ -47,7 +51,7 @@ class Ending:
     def transient(self) -> bool:
         """Another attempt may well go better."""
         if self.fault is Fault.UPSTREAM_ERROR:
-            return is_transient(self.status)
+            return not self.is_lasting
         return self.fault not in (None, Fault.NOT_A_STREAM, Fault.TOO_LARGE, Fault.SHUTDOWN)
 
     @property
@@ -75,6 +79,11 @@ OUT_OF_FILES: Final = Ending(
     status=503,
     what="the proxy has too many open files to make a connection",
     advice="Raise its limit on open files (ulimit -n)",
+)
+BLANK: Final = Ending(
+    fault=Fault.EMPTY,
+    what="the provider answered 200 with a blank body",
+    advice="The fault is the provider's, not the prompt's; if it persists, try another",
 )
 
 

@@ -1,9 +1,9 @@
 """What is kept back of one attempt, and until when. Frames never change their order.
 
-1. Until there is content, the frames that close an answer always wait for the verdict on it:
-   clients ignore an error that comes after them.
-2. Where a retry is possible, so does everything else before the first content, and an upstream's
-   error waits for the decision on it.
+1. The frames that close an empty or a suspect answer always wait for the verdict on it: clients
+   ignore an error that comes after them.
+2. Where a retry is possible, so does everything else before the first content, except a report of
+   progress on the prompt. An upstream's error waits for the decision on it.
 3. Under `tools`, a call and what follows it wait until the answer is finished, whether or not a
    retry is possible: some agents run a call as soon as they see it, and again after their retry.
 4. Once there is no more room, everything is released and the stream goes on live.
@@ -21,7 +21,9 @@ from stallproxy.dialects.base import (
     FINISHED,
     KEEPALIVE,
     OPEN,
+    PROGRESS,
     REASONING,
+    SUSPECT,
     Frame,
 )
 
@@ -64,7 +66,7 @@ class Hold:
                 self._add(frame)
                 if not self._fits(len(self._bytes)):
                     ready += self.release()
-        self._flowing = self._most >= REASONING and self._mode == "start"
+        self._flowing = self._most >= REASONING and self._mode == "start" and not self._summary
         return ready
 
     def release(self) -> list[Frame]:
@@ -85,10 +87,10 @@ class Hold:
         holds_call = self._mode == "tools" and frame.follows_call
         if frame.stage is FAILED:
             return retrying or holds_call
-        if holds_call and frame.stage < FINISHED:
+        if frame.stage is SUSPECT or (holds_call and frame.stage < FINISHED):
             return True
         if self._most < REASONING:
-            return retrying or frame.stage is not OPEN
+            return (retrying and frame.kind is not PROGRESS) or frame.stage is not OPEN
         return retrying and self._mode == "all" and frame.stage < ENDED
 
     def _add(self, frame: Frame) -> None:

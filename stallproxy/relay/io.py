@@ -69,6 +69,9 @@ class Route(Protocol):
 
     def end(self, attempt: "Attempt", now: float) -> None: ...
 
+    def always_gives_reason(self, dialect: str) -> bool:
+        """Whether enough of its last whole answers had a finish reason that a missing one tells."""
+
     def suspicious_waits(self, allowances: Allowances) -> tuple[float, float]:
         """The waits for any byte and for content that its healthy streams do not have."""
 

@@ -3,37 +3,61 @@
 import math
 import re
 from contextlib import suppress
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Final
 
-from stallproxy.dialects.base import error_message
+from stallproxy.dialects.errors import error_in, error_message
 from stallproxy.dialects.payload import as_text, decode_object, dig
+from stallproxy.dialects.request import Request
 from stallproxy.dialects.shape import Head
-from stallproxy.relay.endings import Ending, Fault
+from stallproxy.relay.endings import Ending, Fault, is_transient
 
 _DECLINED: Final = (401, 403, 404)
 _PASSING_NAMES: Final = re.compile(
     r"overloaded|rate_?limit|too_many_requests|server_error|api_error|internal|unavailable|timeout"
-    r"|resource_exhausted|deadline_exceeded|slow_down",
+    r"|resource_exhausted|deadline_exceeded|slow_down|throttl|stream_?(read_)?error",
     re.IGNORECASE,
 )
 _PASSING_WORDS: Final = re.compile(
-    r"overloaded|rate.limit|too many requests|unavailable|server (is )?busy|internal server error",
+    r"overloaded|rate.limit|too many requests|unavailable|server (is )?busy|internal server error"
+    r"|at capacity|(idle|first.token|upstream|request|read).(timeout|timed out)",
     re.IGNORECASE,
 )
-_LASTING_NAMES: Final = re.compile(r"insufficient_quota|invalid_|context_length", re.IGNORECASE)
+# These last whatever status they come with: llama.cpp sends a full context as a 500.
+_SPENT: Final = re.compile(
+    r"insufficient_quota|usage_limit_reached|exceed_context_size|context_length", re.IGNORECASE
+)
+_FULL_WORDS: Final = re.compile(
+    r"maximum context length|exceeds the (available )?context|prompt is too long", re.IGNORECASE
+)
+_INVALID: Final = re.compile(r"invalid_", re.IGNORECASE)
+PREFILL_REFUSED: Final = Ending(
+    fault=Fault.UPSTREAM_ERROR,
+    what="the upstream refused to continue from a prefill",
+    advice="Check that this model takes the style that resume names",
+    declined=True,
+    retry_after=math.inf,
+)
 
 
-def carried_error(error: object) -> Ending:
+def carried_error(error: object, *, relayable: bool = True) -> Ending:
     """An error inside a stream, with the status that it would have had outside one."""
-    what = "the upstream's stream carried an error"
+    status = _status_of(error)
     return Ending(
         fault=Fault.UPSTREAM_ERROR,
-        status=_status_of(error),
-        what=what,
+        status=status,
+        what="the upstream's stream carried an error",
         quote=as_text(error) or error_message(error),
-        relayable=True,
+        relayable=relayable,
+        is_lasting=not is_transient(status),
+        original=error if isinstance(error, dict) and not is_transient(status) else None,
     )
+
+
+def error_document(error: object) -> Ending:
+    what = "the upstream answered 200 with an error"
+    return replace(carried_error(error, relayable=False), status=502, what=what)
 
 
 def http_error(head: Head, body: bytes, *, from_fallback: bool) -> Ending:
@@ -46,32 +70,54 @@ def http_error(head: Head, body: bytes, *, from_fallback: bool) -> Ending:
             declined=True,
             retry_after=math.inf,
         )
+    document = decode_object(body)
+    error = error_in(document)
+    asks_for_retry = head.status == 409 or head.headers.get("x-should-retry") == "true"
+    is_lasting = _is_spent(error) or not (asks_for_retry or is_transient(head.status))
     plain = " ".join(body.decode(errors="replace").split())
     return Ending(
         fault=Fault.UPSTREAM_ERROR,
         status=head.status,
         what=f"the upstream answered HTTP {head.status}",
-        quote=error_message(decode_object(body)) or plain[:300] or None,
+        quote=error_message(document) or plain[:300] or None,
         relayable=True,
         http_error=True,
+        is_lasting=is_lasting,
+        original=error if is_lasting else None,
         retry_after=_retry_after(head),
     )
 
 
-def retry_advice(ending: Ending, attempts: int) -> dict[str, str]:
+def retry_advice(ending: Ending, request: Request, attempts: int) -> dict[str, str]:
     """The headers by which an HTTP error of the proxy's own steers the SDK's retries."""
     if ending.status == 504 and attempts > 1:
         return {"x-should-retry": "false"}  # or the SDK would triple a long wait
+    was_answered = request.wants_document and ending.fault in (Fault.EMPTY, Fault.UPSTREAM_ERROR)
+    if was_answered and not (ending.transient and request.repeatable):
+        return {"x-should-retry": "false"}  # the SDK would not have repeated a 200
     asked = 0 < ending.retry_after < math.inf
     return {"Retry-After": str(math.ceil(ending.retry_after))} if asked else {}
 
 
+def _labels(error: object) -> list[str]:
+    return [str(dig(error, key) or "") for key in ("status", "status_code", "code", "type")]
+
+
+def _is_spent(error: object) -> bool:
+    """Whether the quota is spent or the context is full."""
+    words = as_text(error) or error_message(error) or ""
+    return any(map(_SPENT.search, _labels(error))) or bool(_FULL_WORDS.search(words))
+
+
 def _status_of(error: object) -> int:
-    labels = [str(dig(error, key) or "") for key in ("code", "status", "status_code", "type")]
-    if any(map(_LASTING_NAMES.search, labels)):
+    """It is told by a status or a numeric code, then by a name, and then by the wording."""
+    labels = _labels(error)
+    if _is_spent(error):
         return 400
     if number := next((label for label in labels if re.fullmatch(r"[45]\d\d", label)), None):
         return int(number)
+    if any(map(_INVALID.search, labels)):
+        return 400
     words = as_text(error) or error_message(error) or ""
     passing = any(map(_PASSING_NAMES.search, labels)) or _PASSING_WORDS.search(words)
     return 503 if passing else 400

@@ -22,7 +22,7 @@ from stallproxy.relay.endings import ABANDONED, SHUTDOWN, Ending, explain, not_a
 from stallproxy.relay.hold import Hold
 from stallproxy.relay.io import IO, Route
 from stallproxy.relay.race import Race, Result
-from stallproxy.relay.refusals import retry_advice
+from stallproxy.relay.refusals import PREFILL_REFUSED, retry_advice
 from stallproxy.relay.reply import Reply
 
 
@@ -183,7 +183,9 @@ class Relay:
     def _decide(self, verdict: Ending, now: float) -> None:
         """Retry, send an error of our own, or relay the leader's reply as it is."""
         leader = self.leader
-        seam, continuation = self._usable_seam() if verdict.transient else (None, None)
+        if verdict.is_lasting and leader.continuation and not leader.has_content:
+            leader.overrule(verdict := PREFILL_REFUSED, now)
+        seam, continuation = self._usable_seam() if verdict.fault else (None, None)
         if plan := plan_retry(verdict, self._situation(seam, now)):
             self._discard(leader, now)
             self._prepare_retry(plan._replace(continuation=continuation), verdict, now)
@@ -213,7 +215,7 @@ class Relay:
     def _fail(self, ending: Ending, now: float) -> None:
         self._discard(self.leader, now, ending)
         for earlier in reversed(self.attempts) if ending.declined else ():
-            # A fallback's stale key is not the client's problem: tell it the fault before that.
+            # A stale key or a refused prefill was our choice: tell the client the fault before it.
             if earlier.ending and earlier.ending.fault and not earlier.ending.declined:
                 self.leader, ending = earlier, earlier.ending
                 break
@@ -226,8 +228,15 @@ class Relay:
             attempts=len(self.attempts),
             upstream_request_id=attempt.head.request_id if attempt.head else None,
         )
-        failure = Failure(str(ending.fault), ending.status, message, self._request_id)
-        self.reply.fail(failure, now, retry_advice(ending, len(self.attempts)))
+        failure = Failure(
+            str(ending.fault),
+            ending.status,
+            message,
+            self._request_id,
+            ending.is_lasting,
+            ending.original,
+        )
+        self.reply.fail(failure, now, retry_advice(ending, self._request, len(self.attempts)))
 
     def _schedule(self, now: float) -> None:
         """Pause or resume each socket with its clocks, and set the timer for what is due next."""

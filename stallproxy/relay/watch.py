@@ -1,34 +1,43 @@
 """One upstream stream under watch: bytes in; frames, allowances and a verdict out."""
 
+from collections.abc import Callable
+
 from stallproxy.config.policy import Policy
 from stallproxy.config.units import format_size
 from stallproxy.dialects import dialect_for_first_frame
 from stallproxy.dialects.base import (
     ENDED,
+    FAILED,
     FINISHED,
     KEEPALIVE,
     MAX_BLANK_RUN,
     OPEN,
     OTHER,
     REASONING,
+    SUSPECT,
     Dialect,
+    Flaw,
     Frame,
     Kind,
     Stage,
-    Stop,
-    error_message,
 )
+from stallproxy.dialects.errors import error_in, error_in_field, error_message
 from stallproxy.dialects.framing import FRAMERS
 from stallproxy.dialects.payload import decode_object
 from stallproxy.dialects.request import Request
 from stallproxy.relay import clocks as allow
 from stallproxy.relay.clocks import Clocks
-from stallproxy.relay.endings import WHOLE, Ending, Fault, not_a_stream, truncated
+from stallproxy.relay.endings import Ending, Fault, not_a_stream, truncated
 from stallproxy.relay.refusals import carried_error
+from stallproxy.relay.verdicts import empty, verdict_on
 
 
 class Watch:
-    """Cuts a stream into frames, has its dialect read each, and judges how it ended."""
+    """Cuts a stream into frames, has its dialect read each, and judges how it ended.
+
+    A frame that would make clients take a broken answer for a whole one is not given out. The
+    watch ends at that frame instead.
+    """
 
     def __init__(
         self, dialect: type[Dialect], request: Request, policy: Policy, clocks: Clocks
@@ -38,7 +47,10 @@ class Watch:
         self.chunks = self.content_frames = 0
         self.continues = False
         """The client has content from an earlier attempt, so this one may have nothing to add."""
+        self.always_gives_reason: Callable[[str], bool] = lambda dialect: False
+        """Whether this model's answers have all had a finish reason of late."""
         self.first_content_at: float | None = None
+        self.flaw: Flaw | None = None
         self.ending: Ending | None = None
         self.sentinel = b""
         """What must be added, because the stream was ended before it could send it."""
@@ -47,7 +59,8 @@ class Watch:
         self._stray_error: str | None = None
         self._policy = policy
         self._clocks = clocks
-        self._phase = (False, False, OPEN)
+        self._phase = (False, False, False, OPEN)
+        self._goes_on_after_finish = False
 
     @property
     def has_content(self) -> bool:
@@ -64,8 +77,7 @@ class Watch:
                 self._refuse_frame()
                 return frames
             frame = self._read(raw, now)
-            if self.reader.quit:
-                self.ending = self._unfinished(None, lost_half=False)
+            if self.ending:
                 return frames
             frames.append(frame)
         if len(self.half_frame) > self._policy.max_frame_size:
@@ -77,17 +89,25 @@ class Watch:
         remainder = bytes(self.half_frame)
         self.half_frame.clear()
         last = self._read(remainder, now) if self._parses(remainder) else None
-        # Frames that were all foreign show another API behind a familiar path.
-        foreign = self.reader.unknown_frames == self.chunks > 1
-        if self.finished or (not broken and (self.reader.ends_at_eof or foreign)):
-            self.ending = self.verdict()
-            return [last or self._frame(remainder, KEEPALIVE)] if remainder else []
-        self._note_stray_error(self._framer.stray(remainder))
-        self.ending = self._unfinished(broken, lost_half=not last and bool(remainder.strip()))
-        if last is None or self.reader.quit:
+        if not last and (stray := self._framer.stray(remainder)):
+            self._read_stray(stray)
+        if self.ending:
             return []
-        last.raw += self._framer.missing_end(remainder)  # since something of ours will follow
-        return [last]
+        reader, lost_half = self.reader, not last and bool(remainder.strip())
+        # Frames that were all foreign show another API behind a familiar path.
+        foreign = reader.unknown_frames == self.chunks > 1
+        may_end = reader.ends_at_eof or foreign or (reader.may_end and not lost_half)
+        if self.finished or (may_end and not broken):
+            self._find_flaw()
+            self.ending = self.verdict()
+        else:
+            self.ending = self._unfinished(broken, lost_half=lost_half)
+        needs_end = reader.error and self._framer.data(remainder)  # or SDKs would skip the error
+        if last and (needs_end or not self.ending.relayable):  # something of ours may follow
+            last.raw += self._framer.missing_end(remainder)
+        elif not last and remainder and self.ending.relayable:
+            last = self._frame(remainder, KEEPALIVE, reader.stage)
+        return [last] if last else []
 
     def cut(self, ending: Ending) -> Ending:
         """The stream is ended from outside. That takes nothing from a finished answer."""
@@ -100,23 +120,14 @@ class Watch:
 
     def verdict(self) -> Ending:
         """On a finished answer."""
-        reader = self.reader
-        if reader.error:
-            return carried_error(reader.error)
-        if self.has_content or reader.ends_at_eof or reader.stop is Stop.DELIBERATE:
-            return WHOLE
-        if reader.stop is Stop.UNEXPLAINED:
-            return self._empty(relayable=False)
-        if reader.output_tokens or self.continues:
-            return WHOLE
-        return self._empty(relayable=reader.output_tokens is None)
+        return verdict_on(self.reader, self.most, self.flaw, continues=self.continues)
 
     def _unfinished(self, broken: str | None, *, lost_half: bool) -> Ending:
         if self._stray_error and not self.chunks:
             return not_a_stream("a JSON error", self._stray_error)
         if broken or lost_half or self.has_content:
             return truncated(broken or "it ended before the answer was finished", self._stray_error)
-        return self._empty(relayable=False)
+        return empty(self.reader, relayable=False)
 
     def _read(self, raw: bytes, now: float) -> Frame:
         reader = self.reader
@@ -125,52 +136,95 @@ class Watch:
                 reader = self.reader = dialect_for_first_frame(data, type(reader))(reader.request)
             self.chunks += 1
             kind = reader.read(data)
-        elif (stray := self._framer.stray(raw)) and not self._note_stray_error(stray):
-            kind = OTHER
+        elif stray := self._framer.stray(raw):
+            kind = self._read_stray(stray)
         else:
-            return self._frame(raw, KEEPALIVE)
+            kind = KEEPALIVE
         if kind >= REASONING:
             self.content_frames += 1
             if reader.blank_run <= MAX_BLANK_RUN:
                 self._clocks.progressed(now)
             if self.first_content_at is None:
                 self.first_content_at = now
+        elif reader.has_worked:
+            reader.has_worked = False
+            self._clocks.progressed(now)
+        elif reader.quit:
+            self.ending = self._unfinished(None, lost_half=False)
         if kind > self.most:
             self.most = kind
-        phase = (self.first_content_at is not None, reader.patient, reader.stage)
-        if phase != self._phase:
+        stage = reader.stage
+        phase = (self.first_content_at is not None, reader.patient, reader.in_block, stage)
+        if phase != self._phase or stage is FINISHED:
+            stage = self._judge(raw, kind)
             self._enter(phase, now)
-        return self._frame(raw, kind)
+        elif self.flaw:
+            stage = SUSPECT
+        return self._frame(raw, kind, stage)
+
+    def _judge(self, raw: bytes, kind: Kind) -> Stage:
+        """Look at a frame that may close the answer, and give the stage that it should carry."""
+        reader, before = self.reader, self._phase[-1]
+        self._goes_on_after_finish |= before is FINISHED and kind >= REASONING
+        if reader.stage is FAILED:
+            self.flaw = None
+            if before < FINISHED and reader.skips_error(raw):
+                self.ending = carried_error(reader.error, relayable=False)
+        elif reader.stage < FINISHED:
+            self.flaw = None
+        elif before < ENDED:  # what follows a terminal event is not judged
+            self._find_flaw()
+            if self.flaw and reader.stage is ENDED and not (verdict := self.verdict()).relayable:
+                self.ending = verdict
+        is_suspect = self.flaw or (reader.stage is FINISHED and reader.awaits_usage(self.most))
+        return SUSPECT if is_suspect else reader.stage
+
+    def _find_flaw(self) -> None:
+        if self._phase[-1] < ENDED:
+            flaw = self.reader.flaw(self.most)
+            is_habit = flaw is Flaw.NO_FINISH_REASON and not self.always_gives_reason(
+                self.reader.name
+            )
+            self.flaw = None if is_habit else flaw
 
     def _bare_json(self, raw: bytes) -> bytes:
-        return self._framer.stray(raw) if self.reader.reads_bare_json else b""
+        stray = self._framer.stray(raw) if self.reader.reads_bare_json else b""
+        return b"" if error_in_field(stray) else stray
 
-    def _note_stray_error(self, stray: bytes) -> bool:
-        """Clients skip an error that isn't framed, so it is quoted in ours."""
-        quote = error_message(decode_object(stray))
+    def _read_stray(self, stray: bytes) -> Kind:
+        """Clients skip what is outside the framing's rules, so an error there needs our words."""
+        document = decode_object(stray)
+        error = error_in_field(stray) or (error_in(document) if self.chunks else None)
+        is_whole = self.finished and not self.flaw
+        if error and self.reader.is_known and not is_whole:
+            self.ending = carried_error(error, relayable=False)
+        quote = error_message(document)
         self._stray_error = quote or self._stray_error
-        return quote is not None
+        return KEEPALIVE if quote else OTHER
 
-    def _frame(self, raw: bytes, kind: Kind) -> Frame:
+    def _frame(self, raw: bytes, kind: Kind, stage: Stage) -> Frame:
         reader = self.reader
         return Frame(
-            raw, kind, reader.stage, type(reader), reader.identity, reader.sequence, reader.has_call
+            raw, kind, stage, type(reader), reader.identity, reader.sequence, reader.has_call
         )
 
-    def _enter(self, phase: tuple[bool, bool, Stage], now: float) -> None:
-        was_finished = self._phase[2] >= FINISHED
-        content, patient, stage = self._phase = phase
+    def _enter(self, phase: tuple[bool, bool, bool, Stage], now: float) -> None:
+        policy, was_finished = self._policy, self._phase[-1] >= FINISHED
+        content, patient, in_block, stage = self._phase = phase
         if stage < FINISHED:
-            self._clocks.allow(
-                allow.for_stream(self._policy, content=content, patient=patient), now
+            allowances = allow.for_stream(
+                policy, content=content, patient=patient, in_block=in_block
             )
-            return
-        if not was_finished:
-            self._clocks.progressed(now)
-        if self.reader.goes_on_after_finish and stage < ENDED:
-            self._clocks.allow(allow.for_answer_that_may_go_on(self._policy, patient=patient), now)
+        elif stage >= ENDED:
+            allowances = allow.for_last_bytes(policy)
+        elif self._goes_on_after_finish or self.reader.goes_on_after_finish:
+            allowances = allow.for_answer_that_may_go_on(policy, patient=patient)
         else:
-            self._clocks.allow(allow.for_finished_answer(self._policy), now)
+            allowances = allow.for_finished_answer(policy)
+        # The wait after a terminal event starts there, however long after the finish that is.
+        if stage >= FINISHED and (not was_finished or allowances != self._clocks.allowances):
+            self._clocks.progressed(now)
+        self._clocks.allow(allowances, now)
 
     def _parses(self, remainder: bytes) -> bool:
         data = self._framer.data(remainder) or self._bare_json(remainder)
@@ -184,18 +238,3 @@ class Watch:
             advice="Raise max_frame_size to let it through",
         )
         self.ending = self.verdict() if self.reader.stage >= ENDED else too_large
-
-    def _empty(self, *, relayable: bool) -> Ending:
-        reader = self.reader
-        facts = {
-            "finish_reason": reader.finish_reason and reader.finish_reason[:40],
-            "output_tokens": reader.output_tokens,
-            "reasoning_tokens": reader.reasoning_tokens,
-        }
-        shown = ", ".join(f"{k}={'none' if v is None else v}" for k, v in facts.items())
-        return Ending(
-            fault=Fault.EMPTY,
-            what=f"the provider answered 200 with an empty stream: {shown}",
-            advice="The fault is the provider's, not the prompt's; if it persists, try another",
-            relayable=relayable,
-        )

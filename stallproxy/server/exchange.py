@@ -95,6 +95,8 @@ class Exchange:
         finally:
             self._admitting = None
         self.recording.model = self._incoming.request.model
+        if self._http.headers.get("Authorization", "").startswith("AWS4-"):
+            self.recording.log_signature()
         relay = self._relay = self.recording.relay = Relay(
             self,
             request_id=self.recording.request_id,
@@ -188,7 +190,7 @@ class Exchange:
         if not head.wall_time:  # the reply is the proxy's own, so RFC 9110 asks these of it
             head.headers.update({"Date": formatdate(usegmt=True)} | _REQUIRED.get(head.status, {}))
         self.recording.status = head.status
-        self.writer.start(head, closes=self._shared.draining or not self._http.content.is_eof())
+        self.writer.start(head, closes=self._shared.draining or not self._http.content.at_eof())
 
     def end(self) -> None:
         self.writer.end()

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from stallproxy.config.units import OFF, millis
 from stallproxy.dialects import dialect_for_path
-from stallproxy.dialects.base import Kind, Stage
+from stallproxy.dialects.base import Flaw, Kind, Stage
 from stallproxy.relay.attempt import Attempt, Phase, Role
 from stallproxy.relay.budget import Claim
 from stallproxy.relay.endings import ABANDONED, CHECK_BASE_URL, STALLS, Fault
@@ -58,6 +58,11 @@ class Recording:
         elif (head := attempt.head) and head.media_type == "text/html" and 300 <= head.status < 500:
             what = f"the upstream answered {head.status} with a web page"
             _log.warning("hint", **facts, what=what, advice=CHECK_BASE_URL)
+
+    def log_signature(self) -> None:
+        what = "the request is signed with AWS SigV4, which covers the proxy's host and so fails"
+        advice = "Use a Bedrock API key (AWS_BEARER_TOKEN_BEDROCK)"
+        _log.warning("hint", request_id=self.request_id, what=what, advice=advice)
 
     def log_rejection(self, error: RejectedError) -> None:
         log = _log.info if error.status in _UNFORWARDED else _log.warning
@@ -183,7 +188,8 @@ def _release(loop: asyncio.AbstractEventLoop, claim: Claim) -> None:
 
 def _outcome(relay: Relay) -> Outcome:
     reply, stage = relay.reply, relay.reply.seen.stage
-    if reply.failed or stage is Stage.FAILED or _relayed_no_answer(relay.leader):
+    gave_up = relay.leader.watch and relay.leader.watch.flaw is Flaw.FAILED_FINISH
+    if reply.failed or stage is Stage.FAILED or gave_up or _relayed_no_answer(relay.leader):
         return Outcome.FAILED
     if reply.head and reply.head.status >= 400:
         return Outcome.REFUSED
@@ -224,7 +230,7 @@ def _time_in_stalls(relay: Relay, outcome: Outcome) -> float:
 
 def _relayed_no_answer(attempt: Attempt) -> bool:
     """Under `observe`, a reply can be relayed to its end and still be no answer."""
-    faults = (Fault.TRUNCATED, Fault.EMPTY, Fault.NOT_A_STREAM)
+    faults = (Fault.TRUNCATED, Fault.EMPTY, Fault.NOT_A_STREAM, Fault.UPSTREAM_ERROR)
     endings = (attempt.spared, attempt.ending) if attempt.spared else ()
     return any(each and each.fault in faults and not each.relayable for each in endings)
 

@@ -38,7 +38,7 @@ class Writer(web.StreamResponse):
             lines.append("Transfer-Encoding: chunked")
         elif closes or not http.keep_alive or http.version < HttpVersion11:
             lines.append("Connection: close")
-        if http.version < HttpVersion11 or not http.keep_alive:
+        if closes or http.version < HttpVersion11 or not http.keep_alive:
             self.force_close()
         self._put("\r\n".join([*lines, "", ""]).encode(errors="surrogateescape"))
 

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import ssl
+import sys
 from collections.abc import AsyncIterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, Final, Protocol
 from urllib import request as urllib_request
 
 import aiohttp
+import truststore
 from yarl import URL
 
 from stallproxy.config.addresses import is_loopback
@@ -102,7 +104,7 @@ class Client:
         urls += filter(None, [self.proxy_for(url) for url in urls])  # a bad one stops start-up
         trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if any(url.scheme == "https" for url in urls):
-            trust = ssl.create_default_context()  # slow, since it reads the trust store
+            trust = system_trust(sys.platform)  # slow, since it reads the trust store
             trust.set_alpn_protocols(["http/1.1"])
         if config.settings.ca_bundle:
             trust.load_verify_locations(config.settings.ca_bundle)
@@ -156,11 +158,23 @@ async def _only_once(
         raise NoReplyError from error
 
 
+def system_trust(platform: str) -> ssl.SSLContext:
+    """On Linux, OpenSSL's store is the system's, which truststore reads for each connection."""
+    if platform not in ("darwin", "win32"):
+        return ssl.create_default_context()
+    trust = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    trust.set_default_verify_paths()  # so that SSL_CERT_FILE counts as well
+    return trust
+
+
 def _proxies(environ: Mapping[str, str]) -> dict[str, str]:
-    return {
-        scheme: environ.get(f"{scheme}_proxy") or environ.get(f"{scheme.upper()}_PROXY", "")
-        for scheme in ("http", "https", "no")
+    found = {
+        name: environ.get(f"{name}_proxy") or environ.get(f"{name.upper()}_PROXY", "")
+        for name in ("http", "https", "all", "no")
     }
+    # ALL_PROXY often names a SOCKS proxy for other programs, which must not stop this one.
+    for_all = "" if found["all"].lower().startswith("socks") else found["all"]
+    return found | {scheme: found[scheme] or for_all for scheme in ("http", "https")}
 
 
 def _session(**connecting: Any) -> aiohttp.ClientSession:

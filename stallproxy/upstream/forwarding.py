@@ -14,6 +14,8 @@ MAX_FIELD_SIZE: Final = 2**16 + 256  # the value, and room for its name
 MAX_FIELDS: Final = 256
 
 _VERSION: Final = re.compile(r"/v\d+(?:(?:alpha|beta)\d*)?(?=/|$)")
+# Cloudflare's gateway has a version of its own, and then wants the provider's after these.
+_VERSION_FOLLOWS: Final = ("/anthropic", "/google-ai-studio")
 _HOP_BY_HOP: Final = frozenset(
     {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
     | {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
@@ -27,7 +29,8 @@ def climbs(raw_path: str) -> bool:
 
 def join(base: URL, raw_path: str, raw_query: str) -> URL:
     prefix = base.raw_path.rstrip("/")
-    if _VERSION.search(prefix) and (version := _VERSION.match(raw_path)):
+    has_version = _VERSION.search(prefix) and not prefix.endswith(_VERSION_FOLLOWS)
+    if has_version and (version := _VERSION.match(raw_path)):
         raw_path = raw_path[version.end() :]
     given = raw_query.split("&") if raw_query else []
     kept = [pair for pair in base.raw_query_string.split("&") if pair and pair not in given]

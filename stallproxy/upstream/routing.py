@@ -1,14 +1,17 @@
 """Which upstreams a request may go to, in what order, and what its attempts teach about them."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Final
 
 import structlog
 
+from stallproxy.dialects.base import Flaw
 from stallproxy.dialects.request import Request
 from stallproxy.relay.attempt import Attempt
 from stallproxy.relay.clocks import Allowances
 from stallproxy.relay.endings import Fault, is_transient
+from stallproxy.relay.refusals import PREFILL_REFUSED
 from stallproxy.trail.record import clip
 from stallproxy.upstream.health import Health
 from stallproxy.upstream.pace import BackupBudget, Pace
@@ -16,6 +19,7 @@ from stallproxy.upstream.targets import Target
 
 MAX_MODELS: Final = 256
 """Clients choose the names, so only the most recently used are remembered."""
+HABIT_AFTER: Final = 20
 
 
 @dataclass(slots=True)
@@ -25,6 +29,8 @@ class Statistics:
     health: Health = field(default_factory=Health)
     pace: Pace = field(default_factory=Pace)
     budget: BackupBudget = field(default_factory=BackupBudget)
+    reasons_given: Counter[str] = field(default_factory=Counter)
+    """For each dialect, how many whole answers in a row have had a finish reason."""
 
 
 class Route:
@@ -35,6 +41,7 @@ class Route:
     ) -> None:
         self.target, self.model, self.health = target, model, known.health
         self._request, self._pace, self._budget = request, known.pace, known.budget
+        self._reasons_given = known.reasons_given
         self._number: int | None = None
         self._may_restart = True
 
@@ -69,8 +76,16 @@ class Route:
         if self.health.in_outage != was_out:
             event = "unbarred" if was_out else "barred"
             structlog.get_logger().warning(event, upstream=self.name, model=self.model)
-        if attempt.has_finished_answer and attempt.ending.relayable and not attempt.ending.fault:
+        is_whole = attempt.ending.relayable and not attempt.ending.fault
+        if is_whole and attempt.has_finished_answer:
             self._pace.learn(attempt.clocks.longest)
+        if (watch := attempt.watch) and (is_whole or watch.flaw is Flaw.NO_FINISH_REASON):
+            # A verdict starts the count again too, since the model may have changed its habit.
+            name, given = watch.reader.name, self._reasons_given
+            given[name] = given[name] + 1 if watch.reader.finish_reason else 0
+
+    def always_gives_reason(self, dialect: str) -> bool:
+        return self._reasons_given[dialect] >= HABIT_AFTER
 
     def suspicious_waits(self, allowances: Allowances) -> tuple[float, float]:
         return self._pace.suspicious_waits(allowances)
@@ -120,6 +135,8 @@ def counts_as_success(attempt: Attempt) -> bool | None:
     """None where the ending says nothing about the upstream's health."""
     ending = attempt.ending
     if ending is None or ending.outrun or ending.fault is Fault.OVERLOADED:
+        return None
+    if ending is PREFILL_REFUSED:
         return None
     if attempt.head and attempt.head.status >= 400 and not ending.declined:
         return False if is_transient(attempt.head.status) else None

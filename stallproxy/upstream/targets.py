@@ -28,7 +28,10 @@ _KEY_PARAMETERS: Final = re.compile(
     r".*(key|secret|signature|password|credential|(?<!page)(?<!page_)token)|auth\w*|code|sig",
     re.IGNORECASE,
 )
-_MODEL_IN_PATH: Final = re.compile(r"(?<=/models/)[^/]+(?=(:|%3A)\w+$)", re.IGNORECASE)
+_MODEL_IN_PATH: Final = re.compile(
+    r"(?<=/models/)[^/]+(?=(:|%3A)\w+$)|(?<=/model/)[^/]+(?=/(converse|invoke)[\w-]*$)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -90,6 +93,8 @@ class Target:
         headers.add("Via", via)
         if incoming.request.wants_stream:
             headers["Accept-Encoding"] = "identity"
+        if body:  # under the same key, the server would refuse another request or replay the first
+            headers.popall("Idempotency-Key", None)
         if self.model:
             body = with_model(body or incoming.plain_body(), self.model) or body
         if body:

@@ -112,6 +112,32 @@ async def ollama_chat(url):
         return "".join([each.message.content async for each in stream])
 
 
+def bedrock_client(url):
+    """boto3 will not send AWS_BEARER_TOKEN_BEDROCK to an http:// address, so it is a header."""
+    import boto3
+    from botocore import UNSIGNED
+    from botocore.config import Config
+
+    config = Config(signature_version=UNSIGNED, retries={"total_max_attempts": 1})
+    client = boto3.Session().client(
+        "bedrock-runtime", "us-east-1", endpoint_url=str(url), config=config
+    )
+    client.meta.events.register(
+        "before-send", lambda request, **_: request.headers.update(Authorization="Bearer dummy")
+    )
+    return client
+
+
+async def boto3_converse(url):
+    def read():
+        messages = [{"role": "user", "content": [{"text": "Hi"}]}]
+        events = bedrock_client(url).converse_stream(modelId="m", messages=messages)["stream"]
+        deltas = [each["contentBlockDelta"] for each in events if "contentBlockDelta" in each]
+        return "".join(each["delta"].get("text", "") for each in deltas)
+
+    return await asyncio.to_thread(read)
+
+
 async def langchain(url):
     from langchain_openai import ChatOpenAI
 

@@ -36,7 +36,7 @@ def test_life_without_content_runs_out(filler):
     assert after((10, say("a")), *fillers) == (910, Fault.NO_PROGRESS)
 
 
-@pytest.mark.parametrize("make", [say, think, call])
+@pytest.mark.parametrize("make", [say, think])
 def test_whitespace_counts_up_to_2000_in_a_row(make):
     blanks = [(100, make(" " * 1998)), (200, make("\n")), (300, make(" "))]
     pings = [(now, PING) for now in range(400, 1001, 100)]
@@ -48,20 +48,31 @@ def test_a_stream_may_run_for_a_week():
     assert after(*week) == (week[-1][0] + 180, Fault.STALLED)
 
 
-def test_a_finished_answer_gets_five_seconds_and_ends_well():
-    assert after((10, say("a")), (100, STOP), (103, PING), (104, DONE)) == (105, None)
+def test_a_finish_reason_gets_thirty_seconds_and_a_terminal_event_five():
+    assert after((10, say("a")), (100, STOP), (103, PING)) == (130, None)
+    assert after((10, say("a")), (100, STOP), (120, DONE), (122, PING)) == (125, None)
     assert after((1, say("a") + STOP), policy=replace(POLICY, gap_timeout=2)) == (3, None)
-    assert after((1, say("a") + STOP), policy=replace(POLICY, gap_timeout=OFF)) == (6, None)
+    assert after((1, say("a") + STOP), policy=replace(POLICY, gap_timeout=OFF)) == (31, None)
 
 
 def test_new_content_cancels_the_finish():
     assert after((10, say("a") + STOP), (12, say("b"))) == (192, Fault.STALLED)
 
 
+@pytest.mark.parametrize("more", [say("b") + STOP, say("b", finish="stop")])
+def test_a_finish_that_was_taken_back_once_gets_the_whole_gap(more):
+    assert after((10, say("a") + STOP), (12, more)) == (192, None)
+
+
+def test_an_open_call_multiplies_the_wait_for_content():
+    pings = [(now, PING) for now in range(100, 1800, 100)]
+    assert after((10, call("{", "add")), *pings) == (1810, Fault.NO_PROGRESS)
+
+
 def test_every_choice_must_finish():
     first = (10, choice(0, {"content": "a"}, "stop"))
     assert after(first, choices=2) == (190, Fault.STALLED)
-    assert after(first, (20, choice(1, {}, "stop")), choices=2) == (25, None)
+    assert after(first, (20, choice(1, {}, "stop")), choices=2) == (50, None)
 
 
 def test_a_pause_is_charged_to_neither_clock():

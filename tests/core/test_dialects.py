@@ -64,7 +64,7 @@ CALL = event("TOOL_CALL_START", toolCallId="1") + event("TOOL_CALL_END", toolCal
         (Anthropic, block("text") + WORD, True, GAP),
         (Anthropic, WORD + BLOCK_STOP, False, PATIENT),
         (Anthropic, WORD + block("tool_use", input={}), False, PATIENT),
-        (Anthropic, WORD + typed("message_delta", delta={"stop_reason": "end_turn"}), False, GRACE),
+        (Anthropic, WORD + typed("message_delta", delta={"stop_reason": "end_turn"}), False, 30),
         (Responses, item("added", "message"), False, FIRST),
         (Responses, item("added", "reasoning"), False, PATIENT),
         (Responses, item("added", "reasoning") + DELTA, True, GAP),
@@ -167,7 +167,7 @@ def test_a_done_before_a_responses_terminal_is_withheld(done):
 
 def test_an_unframed_error_that_clients_would_skip_is_quoted():
     ending = play(say("a") + b'{"error": {"message": "Out of memory"}}\n\n').ending
-    assert (ending.fault, ending.quote) == (Fault.TRUNCATED, "Out of memory")
+    assert (ending.fault, ending.quote) == (Fault.UPSTREAM_ERROR, "Out of memory")
 
 
 @pytest.mark.parametrize("expected", [Plain, Chat, Completions, Anthropic])

@@ -2,6 +2,7 @@
 
 import json
 import random
+from base64 import b64encode
 
 import pytest
 
@@ -9,11 +10,16 @@ from stallproxy.dialects import DIALECTS
 from stallproxy.dialects.base import Failure, Framing, Seen
 from stallproxy.dialects.framing import FRAMERS
 from stallproxy.dialects.payload import encode
-from stallproxy.mock.samples import SAMPLES
+from stallproxy.mock.samples import SAMPLES, bedrock_event
 from tests.core.player import bytewise, cut_up, play
 
 every_dialect = pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
 ODD_VALUES = [None, True, 0, -1, 1e99, "", "x", "\ud800", [], [None], [[]], {}, {"type": []}]
+WRAPPERS = {
+    Framing.SSE: lambda data: b"data: %s\n\n" % data,
+    Framing.LINES: lambda data: data + b"\n",
+    Framing.EVENT_STREAM: lambda data: bedrock_event("chunk", bytes=b64encode(data).decode()),
+}
 
 
 def healthy(dialect, line_end=b"\n"):
@@ -82,13 +88,13 @@ def test_a_frame_of_any_shape_is_relayed_and_crashes_nothing(dialect):
     rng, (sample, frames) = random.Random(4), healthy(dialect)
     data_of = FRAMERS[dialect.framing].data
     values = [json.loads(d) for d in map(data_of, [*frames, sample.error or b""]) if d[:1] == b"{"]
-    wrap = b"data: %s\n\n" if dialect.framing is Framing.SSE else b"%s\n"
     for _ in range(300):
         odd = [encode(mutated(value, rng)) for value in rng.choices(values, k=3)]
         odd.append(rng.choice([b"\xff{", b'{"a":', b"null", b"[" * 3000]))
-        sent = b"".join([wrap % each for each in odd] + frames)
+        sent = b"".join([*map(WRAPPERS[dialect.framing], odd), *frames])
         played = play(sent, dialect=dialect)
-        assert played.sent == sent
+        # A mutation can make the stream look broken, but never changes what is relayed of it.
+        assert played.sent == sent or (played.ending.fault and sent.startswith(played.sent))
         seen = Seen(type(played.watch.reader), identity=played.watch.reader.identity)
-        assert seen.dialect.heartbeat(seen)
+        assert seen.dialect.heartbeat(seen) or dialect.framing is Framing.EVENT_STREAM
         assert b"MSG" in seen.dialect.error_frames(Failure("stalled", 504, "MSG", "r"), seen)

@@ -13,6 +13,8 @@ ERRORS = {
     "anthropic": b'event: error\ndata: {"type":"error","error":{"type":"overloaded_error",',
     "gemini": b'data: {"error":{"code":503,"message":"stallproxy: ',
     "ollama": b'{"error":"stallproxy: ',
+    "bedrock": b"\0\0",
+    "cohere": b'event: message-end\ndata: {"type":"message-end","delta":{"finish_reason":"ERROR",',
     "agui": b'data: {"type":"RUN_ERROR","message":"stallproxy: ',
     "agui_protobuf": b"",
     "plain": b'event: error\ndata: {"error":{"message":"stallproxy: ',
@@ -31,7 +33,7 @@ async def test_a_stall_ends_in_the_dialects_own_error(rig, name):
     assert answer.whole and answer.body.startswith(body_of(steps) + ERRORS[name])
     assert (answer.body == body_of(steps)) is (name == "agui_protobuf")
     record = await proxy.record()
-    assert (record.dialect, record.fault) == (name, "stalled")
+    assert (record.dialect, record.fault) == ("plain" if name == "cohere" else name, "stalled")
 
 
 @pytest.mark.parametrize("name", ["responses", "gemini", "ollama"])

@@ -23,6 +23,9 @@ OK = [head(200, "application/json"), b"{}"]
         ("/v1beta/openai", "/v1/models", "/v1beta/openai/models"),
         ("/api/paas/v4", "/v1/models", "/api/paas/v4/models"),
         ("/anthropic", "/v1/messages", "/anthropic/v1/messages"),
+        ("/v1/a/g/anthropic", "/v1/messages", "/v1/a/g/anthropic/v1/messages"),
+        ("/v1/a/g/google-ai-studio/", "/v1beta/models", "/v1/a/g/google-ai-studio/v1beta/models"),
+        ("/v1/a/g/openai", "/v1/models", "/v1/a/g/openai/models"),
         ("/v1", "/videos", "/v1/videos"),
         ("/v1-eu", "/v1/models", "/v1-eu/v1/models"),
         ("/d?api-version=1", "/x?a=%3a+b&&c", "/d/x?api-version=1&a=%3a+b&&c"),
@@ -204,3 +207,16 @@ async def test_own_replies_have_the_headers_that_http_requires(rig):
     assert "WWW-Authenticate" in own[0].headers and "Upgrade" in own[1].headers
     assert "Date" not in (await proxy.get("/", headers=token)).headers
     assert (await proxy.record(1)).outcome == "refused"
+
+
+async def test_a_resumed_request_has_no_idempotency_key(rig):
+    proxy = await rig([head(), say("Good")], HEALTHY, attempts=2, resume="assistant")
+    await proxy.ask(headers={"Idempotency-Key": "k"})
+    assert [visit.http.headers.get("Idempotency-Key") for visit in proxy.visits] == ["k", None]
+
+
+async def test_a_request_signed_with_sigv4_gets_a_hint_in_the_log(rig, logs):
+    proxy = await rig(OK)
+    await proxy.ask("/model/m/converse", {}, headers={"Authorization": "AWS4-HMAC-SHA256 dummy"})
+    await proxy.ask("/model/m/converse", {}, headers={"Authorization": "Bearer dummy"})
+    assert sum("SigV4" in line.get("what", "") for line in logs) == 1

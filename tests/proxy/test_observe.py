@@ -4,7 +4,8 @@ import gzip
 import pytest
 
 from stallproxy.mock.server import Then, head
-from tests.chat import DONE, PING, ROLE, STOP, WHOLE, say, spent, upstream_error
+from tests.chat import DONE, PING, REQUEST, ROLE, STOP, WHOLE, say, spent, upstream_error
+from tests.rig import until
 
 CLOCKS = {"first_timeout": "60ms", "gap_timeout": "60ms", "progress_timeout": "250ms"}
 EVERYTHING = {
@@ -53,3 +54,12 @@ async def test_half_a_frame_goes_out_at_once_and_a_broken_body_stays_broken(rig)
     assert (await proxy.record()).outcome == "client_gone"
     answer = await proxy.ask()
     assert (answer.body, answer.whole) == (say("a"), False)
+
+
+async def test_a_body_counts_as_buffered_until_the_upstream_has_answered(rig):
+    proxy = await rig([Then.FREEZE], observe=True, max_buffered="1MiB")
+    body = REQUEST | {"padding": "x" * 900_000}
+    waiting = asyncio.create_task(proxy.ask(body=body))
+    await until(lambda: proxy.visits)
+    assert (await proxy.ask(body=body)).status == 503
+    waiting.cancel()

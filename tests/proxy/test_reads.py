@@ -33,7 +33,7 @@ async def test_a_steady_stream_leaves_a_connection_fit_for_reuse(rig):
 
 async def test_no_cutting_of_chunks_into_packets_changes_a_byte(rig):
     decoy = chunked(b"data: decoy\n\n")  # in mid-chunk, this is body and not framing
-    frames = [say("a"), PING, say("b"), b": " + decoy, call("{", "add"), say("c"), STOP, DONE]
+    frames = [say("a"), PING, say("b"), b": " + decoy, call("{}", "add"), say("c"), STOP, DONE]
     body = b"".join(frames)
 
     async def one(seed):

@@ -13,6 +13,7 @@ from aiohttp import web
 from stallproxy.config.settings import Settings, SettingsError
 from stallproxy.config.upstreams import Config
 from stallproxy.mock.server import Then, head
+from stallproxy.upstream import client
 from stallproxy.upstream.client import Client
 from tests.chat import DONE, REQUEST, WHOLE, say
 from tests.rig import HEALTHY, SHORT, launched, listening, until
@@ -53,9 +54,7 @@ async def test_a_handshake_that_never_ends_is_unreachable(rig):
     assert "connect_timeout" in answer.error["message"]
 
 
-async def test_https_proxy_is_tunnelled_through(rig, private):
-    mock, asked = await rig.serve(HEALTHY, tls=private.tls), []
-
+def tunnel_to(mock, asked):
     async def pipe(reader, writer):
         while data := await reader.read(2**16):
             writer.write(data)
@@ -70,7 +69,49 @@ async def test_https_proxy_is_tunnelled_through(rig, private):
         writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
         return await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
 
-    async with listening(tunnel) as port:
+    return listening(tunnel)
+
+
+async def test_a_slow_reader_gets_every_byte_through_a_connect_proxy(rig, private):
+    body = say("x" * 4000) * 1000 + WHOLE
+    mock = await rig.serve([head(connection="close"), body], tls=private.tls)
+    async with tunnel_to(mock, []) as port:
+        environ = {"ALL_PROXY": f"http://me:pw@127.0.0.1:{port}"}
+        proxy = await rig(upstream="https://llm.test", environ=environ, ca_bundle=private.bundle)
+        got = bytearray()
+        async with proxy.open() as reply:
+            await asyncio.sleep(0.2)
+            async for data in reply.content.iter_chunked(2**16):
+                got += data
+                await asyncio.sleep(0.002)
+    assert got == body and (await proxy.record()).outcome == "ok"
+
+
+async def test_truststore_verifies_for_the_systems_that_need_it(rig, private, monkeypatch):
+    monkeypatch.setattr(client, "system_trust", lambda _, real=client.system_trust: real("darwin"))
+    assert (await (await rig(HEALTHY, tls=private.tls)).ask()).fault == "unreachable"
+    trusting = await rig(HEALTHY, tls=private.tls, ca_bundle=private.bundle)
+    assert (await trusting.ask()).body == WHOLE
+
+
+@pytest.mark.parametrize(
+    ("environ", "port"),
+    [
+        ({"all_proxy": "127.0.0.1:1"}, 1),
+        ({"ALL_PROXY": "http://127.0.0.1:1", "HTTPS_PROXY": "http://127.0.0.1:2"}, 2),
+        ({"ALL_PROXY": "socks5://127.0.0.1:1"}, None),
+    ],
+)
+async def test_all_proxy_counts_last_and_only_if_it_speaks_http(environ, port):
+    settings = Settings(upstream="https://llm.test")
+    upstream = Client(Config.of(settings), environ)
+    assert getattr(upstream.proxy_for(settings.upstream), "port", None) == port
+    await upstream.close()
+
+
+async def test_https_proxy_is_tunnelled_through(rig, private):
+    mock, asked = await rig.serve(HEALTHY, tls=private.tls), []
+    async with tunnel_to(mock, asked) as port:
         answers = []
         for address in (f"http://me:pw@127.0.0.1:{port}", f"127.0.0.1:{port}"):
             options = {"environ": {"HTTPS_PROXY": address}, "ca_bundle": private.bundle}

@@ -5,19 +5,33 @@ from typing import Any, Final
 import msgspec
 
 from stallproxy.dialects.base import (
-    KEEPALIVE,
+    ENDED,
     OTHER,
+    PROGRESS,
     REASONING,
     SEALED_REASONING,
     STRUCTURE,
     TEXT,
     TOOL,
     Dialect,
+    Flaw,
     Kind,
     Seen,
     Stop,
 )
-from stallproxy.dialects.payload import Decoder, as_count, as_text, dig, has, sse
+from stallproxy.dialects.errors import error_in
+from stallproxy.dialects.framing import SSEFramer
+from stallproxy.dialects.payload import (
+    Decoder,
+    as_count,
+    as_key,
+    as_text,
+    decode_object,
+    dig,
+    has,
+    sse,
+)
+from stallproxy.dialects.request import Request
 
 
 class _Delta(msgspec.Struct):
@@ -54,12 +68,12 @@ class _Chunk(msgspec.Struct):
     usage: Any = None
     error: Any = None
     type: Any = None
+    x_groq: Any = None
+    base_resp: Any = None
+    prompt_progress: Any = None
 
 
 _decode: Final = Decoder(_Chunk).decode
-_PINGS: Final = ("ping", "keepalive", "heartbeat")
-_PLAIN_STOPS: Final = ("stop", "eos", "end_turn", "stop_sequence")
-_NOT_FOR_AN_EMPTY_ANSWER: Final = ("tool_calls", "function_call", "tool_use", "error")
 
 
 class Chat(Dialect):
@@ -67,6 +81,11 @@ class Chat(Dialect):
     paths = ("/chat/completions",)
     sentinel = b"data: [DONE]\n\n"
     splices = True
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._has_usage = self._has_audio = False
+        self._prompt_tokens_done = -1
 
     @classmethod
     def claims(cls, first: dict[str, Any]) -> bool:
@@ -80,42 +99,77 @@ class Chat(Dialect):
             return self._terminate()
         chunk = _decode(data)
         if chunk is None:
-            return self._unknown()
+            return self._unknown(data[:16].decode("latin-1"))
         if self.identity is None and chunk.id:
             self.identity = {"id": chunk.id, "created": chunk.created, "model": chunk.model}
+        self.may_end = False
         if chunk.usage:
             self._read_usage(chunk.usage)
+            self.may_end = not chunk.choices  # only the last chunk has usage alone
         kind = STRUCTURE
         for choice in chunk.choices or ():
             if (found := self._read_choice(choice)) > kind:
                 kind = found
-        if chunk.error:
-            self._terminate(chunk.error)
-        elif chunk.choices is None and chunk.type is not None:
-            return KEEPALIVE if chunk.type in _PINGS else self._unknown()
-        elif chunk.choices is None and not (chunk.id or chunk.usage or data == b"{}"):
-            return self._unknown()
+        if chunk.prompt_progress and kind is STRUCTURE:
+            kind = self._read_progress(chunk.prompt_progress)
+        if chunk.error or chunk.x_groq or chunk.base_resp or chunk.choices is None:
+            return self._read_oddity(chunk, data) or kind
         return kind
+
+    @classmethod
+    def skips_error(cls, raw: bytes) -> bool:
+        return not dig(decode_object(SSEFramer.data(raw)), "error")
+
+    def flaw(self, most: Kind) -> Flaw | None:
+        if (flaw := super().flaw(most)) or self.stage is not ENDED:
+            return flaw
+        if most in (REASONING, SEALED_REASONING):
+            has_no_tokens = self.stop is Stop.PLAIN and self.output_tokens == 0
+            return Flaw.ONLY_REASONING if has_no_tokens or not self.finish_reason else None
+        is_accounted_for = self.finish_reason or self._has_usage or self._has_audio
+        return None if is_accounted_for or most < TEXT else Flaw.NO_FINISH_REASON
+
+    def awaits_usage(self, most: Kind) -> bool:
+        stops = self.stop is Stop.PLAIN and self.stage < ENDED
+        return stops and most in (REASONING, SEALED_REASONING) and not self.output_tokens
+
+    def _read_oddity(self, chunk: _Chunk, data: bytes) -> Kind | None:
+        """A chunk with a vendor's own keys, or with no choices. None if it is ordinary."""
+        if error := error_in(decode_object(data)):
+            self._terminate(error)
+        elif chunk.choices is None:
+            is_ours = chunk.id or chunk.usage or chunk.prompt_progress or data == b"{}"
+            if chunk.type is not None or not is_ours:
+                return self._unknown(chunk.type)
+        return None
+
+    def _read_progress(self, progress: object) -> Kind:
+        """llama.cpp reports how much of the prompt it has read."""
+        done = as_count(dig(progress, "processed")) or 0
+        if done > self._prompt_tokens_done:
+            self._prompt_tokens_done, self.has_worked = done, True
+        return PROGRESS
 
     def _read_choice(self, choice: _Choice) -> Kind:
         kind = STRUCTURE
         if isinstance(choice.delta, _Delta):
-            kind = self._read_delta(choice.delta)
+            kind = self._read_delta(choice.delta, choice.index)
         elif choice.delta or any(dig(choice.message, key) for key in ("content", "tool_calls")):
             kind = self._content(OTHER)
         if choice.text:
             kind = max(kind, self._content(TEXT, choice.text))
         if kind >= REASONING and kind is not OTHER:
             # Servers buffer a tool call without announcing it. Healthy reasoning flows steadily.
-            self.patient = kind is TOOL or (kind is TEXT and self.request.declares_tools)
-        if choice.finish_reason:
-            self._read_finish(choice)
+            self.in_block = kind is TOOL
+            self.patient = self.in_block or (kind is TEXT and self.request.declares_tools)
+        if reason := choice.finish_reason:
+            self._finish(str(reason), choice.native_finish_reason, choice.index or 0)
             self._mark_choice(choice.index or 0, done=True)
         else:
             self._continue_choice(choice.index or 0, kind)
         return kind
 
-    def _read_delta(self, delta: _Delta) -> Kind:
+    def _read_delta(self, delta: _Delta, choice: int | str | None) -> Kind:
         kind = STRUCTURE
         if reasoning := delta.reasoning or delta.reasoning_content or delta.reasoning_text:
             kind = self._content(REASONING, reasoning)
@@ -129,11 +183,14 @@ class Chat(Dialect):
             kind = self._content(TEXT, delta.content)
         if delta.refusal or delta.audio or delta.images or delta.annotations:
             kind = self._content(OTHER, delta.refusal or None)
+            self._has_audio |= bool(delta.audio)
         if delta.executed_tools:
             kind = self._content(OTHER)
         if delta.tool_calls or delta.function_call:
-            kind = max(kind, self._read_calls(delta))
-            self.has_call |= kind is TOOL
+            calls = delta.tool_calls or [{"function": delta.function_call}]
+            for call in calls if isinstance(calls, list) else [calls]:
+                if self._read_call(call, choice):
+                    kind, self.has_call = TOOL, True
         return kind
 
     def _read_details(self, details: object, *, counted: bool) -> Kind:
@@ -155,25 +212,20 @@ class Chat(Dialect):
             return STRUCTURE
         return self._content(OTHER if name == "text" else SEALED_REASONING, value)
 
-    def _read_calls(self, delta: _Delta) -> Kind:
-        calls = delta.tool_calls or [{"function": delta.function_call}]
-        kind = STRUCTURE
-        for call in calls if isinstance(calls, list) else [calls]:
-            function = dig(call, "function")
-            if not isinstance(function, dict) or function.get("name") or dig(call, "id"):
-                kind = self._content(TOOL)
-            elif arguments := function.get("arguments"):
-                kind = self._content(TOOL, arguments)
-        return kind
-
-    def _read_finish(self, choice: _Choice) -> None:
-        reason = self.finish_reason = as_text(choice.finish_reason)
-        if reason in _NOT_FOR_AN_EMPTY_ANSWER or choice.native_finish_reason == "network_error":
-            self.stop = Stop.UNEXPLAINED
-        else:
-            self.stop = Stop.PLAIN if reason in _PLAIN_STOPS else Stop.DELIBERATE
+    def _read_call(self, call: Any, choice: int | str | None) -> bool:
+        """Whether this piece of a call is content."""
+        function = call.get("function") if isinstance(call, dict) else None
+        arguments = None
+        if isinstance(function, dict):
+            if arguments := function.get("arguments"):
+                self.arguments.feed((choice or 0, as_key(call.get("index")) or 0), arguments)
+            elif not (function.get("name") or call.get("id")):
+                return False
+        self._content(TOOL, arguments)
+        return True
 
     def _read_usage(self, usage: object) -> None:
+        self._has_usage = True
         self.output_tokens = as_count(dig(usage, "completion_tokens"))
         details = dig(usage, "completion_tokens_details")
         self.reasoning_tokens = as_count(dig(details, "reasoning_tokens"))

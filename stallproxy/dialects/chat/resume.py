@@ -13,17 +13,19 @@ class Style(NamedTuple):
     on_message: dict[str, bool]
     on_request: dict[str, bool]
     echoes: bool = False
+    needs_reasoning: bool = False
 
 
 STYLES: Final = {
     "assistant": Style({}, {}),
     "vllm": Style({}, {"continue_final_message": True, "add_generation_prompt": False}),
     "prefix": Style({"prefix": True}, {}, echoes=True),
-    "partial": Style({"partial": True}, {}),
+    "partial": Style({"partial": True}, {}, needs_reasoning=True),
 }
-_TOKEN_LIMITS: Final = ("max_tokens", "max_completion_tokens")
+# Each is lowered by what has been spent, down to this.
+_TOKEN_LIMITS: Final = {"max_tokens": 1, "max_completion_tokens": 1, "min_tokens": 0}
 # A server would start these constraints from the beginning, in the middle of the answer.
-_CONSTRAINTS: Final = ("grammar", "json_schema", "structured_outputs", "audio")
+_CONSTRAINTS: Final = ("grammar", "json_schema", "regex", "ebnf", "structured_outputs", "audio")
 # More than a token has on average, so that a limit is lowered by too little rather than too much.
 _CHARACTERS_A_TOKEN: Final = 6
 
@@ -43,22 +45,26 @@ class Transcript:
         self._style, self._fits = STYLES[style], fits
         self._text: bytearray | None = bytearray()
         """None once the answer can no longer be resumed."""
+        self._reasoning = bytearray()
         self._pieces = self._pieces_before_blanks = 0
 
     def note(self, frames: list[Frame]) -> bool:
         """Whether the answer can still be resumed with these frames gone out."""
+        kept = (Kind.TEXT, Kind.REASONING) if self._style.needs_reasoning else (Kind.TEXT,)
         for frame in frames:
-            if frame.kind is Kind.TEXT and self._text is not None:
+            if frame.kind in kept and self._text is not None:
                 for raw in SSEFramer().feed(frame.raw):  # held frames come joined
                     for delta in deltas_of(chunk_of(raw)):
-                        self._add(self._text, as_text(delta.get("content")) or "")
+                        self._add(self._text, delta)
+            size = len(self._text or b"") + len(self._reasoning)
             # A continuation of sealed reasoning would bring a second seal.
-            if frame.kind is Kind.SEALED_REASONING or not self._fits(len(self._text or b"")):
+            if frame.kind is Kind.SEALED_REASONING or not self._fits(size):
                 self.drop()
         return self._text is not None
 
     def drop(self) -> None:
         self._text = None
+        self._reasoning.clear()
         self._fits(0)
 
     def continuation(self, request: dict[str, Any]) -> Continuation | None:
@@ -79,15 +85,23 @@ class Transcript:
         prefill = text.rstrip()
         if prefill:
             message = message | {"content": prefill} | self._style.on_message
+            if self._reasoning:
+                message["reasoning_content"] = self._reasoning.decode(errors="surrogatepass")
             request = request | {"messages": [*messages, message]} | self._style.on_request
         limits = {
-            key: max(n - spent, 1) for key in _TOKEN_LIMITS if (n := as_count(request.get(key)))
+            key: max(n - spent, least)
+            for key, least in _TOKEN_LIMITS.items()
+            if (n := as_count(request.get(key)))
         }
         # Where echoes are not known, "1" after "1" or "#" after "#" is more likely new text.
         echo = prefill if self._style.echoes or any(map(str.isalpha, prefill)) else ""
         return Continuation(encode_body(request | limits), echo, text[len(prefill) :])
 
-    def _add(self, text: bytearray, piece: str) -> None:
+    def _add(self, text: bytearray, delta: dict[str, Any]) -> None:
+        thought = as_text(delta.get("reasoning_content") or delta.get("reasoning"))
+        if thought and self._style.needs_reasoning:
+            self._reasoning += thought.encode(errors="surrogatepass")
+        piece = as_text(delta.get("content")) or ""
         text += piece.encode(errors="surrogatepass")
         self._pieces += bool(piece)
         if piece.strip():

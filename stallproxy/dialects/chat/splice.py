@@ -139,7 +139,7 @@ class Splice:
 def _must_follow_text(frame: Frame, overlap: Overlap) -> bool:
     if frame.kind is Kind.OTHER and overlap.withholds:
         return True
-    return frame.kind is Kind.TOOL or Stage.OPEN < frame.stage < Stage.FAILED
+    return frame.kind is Kind.TOOL or frame.stage in (Stage.CLOSING, Stage.FINISHED, Stage.ENDED)
 
 
 def _begin_paragraph(delta: dict[str, Any], kind: Kind) -> bool:

@@ -1,0 +1,135 @@
+"""Amazon Bedrock: Converse's events, or a model's own chunks, in a binary event stream."""
+
+import re
+from typing import Any, ClassVar, Final
+
+from stallproxy.dialects import eventstream
+from stallproxy.dialects.anthropic import Anthropic
+from stallproxy.dialects.base import (
+    FINISHED,
+    OTHER,
+    SEALED_REASONING,
+    STRUCTURE,
+    TEXT,
+    TOOL,
+    Dialect,
+    Failure,
+    Framing,
+    Kind,
+    Seen,
+    Stop,
+)
+from stallproxy.dialects.payload import as_count, as_key, as_text, decode_object, dig, encode
+from stallproxy.dialects.request import Body
+
+_MODEL: Final = re.compile(r"/model/(.+)/[\w-]+/?$")
+_METRICS: Final = "amazon-bedrock-invocationMetrics"
+_GUARDRAIL: Final = "amazon-bedrock-guardrailAction"
+# Llama, Titan, Mistral and others each have a format of their own. Only their finish is read.
+_ANY_FINISH: Final = re.compile(rb'"(?:stop_reason|finish_reason|completionReason)"\s*:\s*"(\w+)')
+
+
+class _OnBedrock(Dialect):
+    """What is the same whichever model speaks."""
+
+    name = "bedrock"
+    paths: ClassVar[tuple[str, ...]] = ("/converse-stream", "/invoke-with-response-stream")
+    key_header: ClassVar[str | None] = None
+    media_types = ("application/vnd.amazon.eventstream",)
+    framing = Framing.EVENT_STREAM
+    sentinel = b""
+
+    @classmethod
+    def wants_stream(cls, body: Body | None, query: str, accepts_sse: bool) -> bool:
+        return True
+
+    @classmethod
+    def model(cls, body: Body | None, path: str) -> str | None:
+        return found[1] if (found := _MODEL.search(path)) else None
+
+    def read(self, data: bytes) -> Kind:
+        kind = self._read_model(data)
+        if b'"amazon-bedrock-' in data:
+            chunk = decode_object(data)
+            if dig(chunk, _GUARDRAIL) == "INTERVENED":
+                self._finish("guardrail_intervened")
+                self._move_to(FINISHED)
+            if metrics := dig(chunk, _METRICS):
+                self.output_tokens = as_count(dig(metrics, "outputTokenCount"))
+                self._terminate()
+        return kind
+
+    def _read_model(self, data: bytes) -> Kind:
+        raise NotImplementedError
+
+    @classmethod
+    def skips_error(cls, raw: bytes) -> bool:
+        return False
+
+    @classmethod
+    def heartbeat(cls, seen: Seen) -> bytes:
+        return b""  # the format has none, and some SDKs hand an unknown event to their caller
+
+    @classmethod
+    def error_body(cls, failure: Failure) -> dict[str, Any]:
+        name = "ValidationException" if failure.is_lasting else "ServiceUnavailableException"
+        return {"__type": name, "message": failure.message}
+
+    @classmethod
+    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
+        # boto3 raises only for the exceptions that the operation declares, and both declare these.
+        name = "validationException" if failure.is_lasting else "serviceUnavailableException"
+        headers = {":exception-type": name, ":content-type": "application/json"}
+        headers[":message-type"] = "exception"
+        return eventstream.message(headers, encode({"message": failure.message}))
+
+
+class Bedrock(_OnBedrock):
+    """Converse's events, which Nova's own chunks repeat."""
+
+    relays_failed_finish = True
+
+    def _read_model(self, data: bytes) -> Kind:
+        chunk = decode_object(data) or {}
+        if error := chunk.get("error"):
+            return self._terminate(error)
+        if event := chunk.get("contentBlockDelta"):
+            return self._read_delta(dig(event, "delta"), dig(event, "contentBlockIndex"))
+        if (event := chunk.get("contentBlockStart")) is not None:
+            self.patient = self.in_block = True
+            self.has_call |= bool(dig(event, "start", "toolUse"))
+            return self._content(TOOL) if dig(event, "start") else STRUCTURE
+        if "contentBlockStop" in chunk:
+            self.patient, self.in_block = True, False
+        elif "messageStop" in chunk:
+            self._finish(as_text(dig(chunk, "messageStop", "stopReason")) or "")
+            self._move_to(FINISHED)
+        elif "metadata" in chunk:
+            self.output_tokens = as_count(dig(chunk, "metadata", "usage", "outputTokens"))
+            if self.stage is FINISHED:
+                self._terminate()
+        elif "messageStart" not in chunk:
+            if finish := _ANY_FINISH.search(data):
+                self.finish_reason, self.stop = finish[1].decode(), Stop.DELIBERATE
+                self._move_to(FINISHED)
+            return self._content(OTHER)
+        return STRUCTURE
+
+    def _read_delta(self, delta: object, index: object) -> Kind:
+        if (text := dig(delta, "text")) is not None:
+            self.patient, self.in_block = self.request.declares_tools, False
+            return self._content(TEXT, text) if text else STRUCTURE
+        self.patient = self.in_block = True
+        if call := dig(delta, "toolUse"):
+            self.arguments.feed(as_key(index), dig(call, "input"))
+            return self._content(TOOL, dig(call, "input"))
+        if reasoning := dig(delta, "reasoningContent"):
+            return self._content(SEALED_REASONING, dig(reasoning, "text"))
+        return self._content(OTHER)
+
+
+class ClaudeOnBedrock(_OnBedrock, Anthropic):
+    """Anthropic's events, each wrapped in a chunk."""
+
+    def _read_model(self, data: bytes) -> Kind:
+        return Anthropic.read(self, data)

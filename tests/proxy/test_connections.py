@@ -1,0 +1,61 @@
+"""No client's connection stays open in vain, and each is closed in the way that tells the most."""
+
+import asyncio
+import errno
+import json
+
+import pytest
+
+from stallproxy.mock.server import Then, head
+from stallproxy.upstream import sockets
+from tests.chat import PATH, REQUEST, say
+from tests.rig import HEALTHY, SHORT, until
+
+pytestmark = pytest.mark.both_loops
+BODY = json.dumps(REQUEST).encode()
+
+
+def post(length=None, more=""):
+    lines = f"POST {PATH} HTTP/1.1\r\nHost: localhost\r\n{more}"
+    return f"{lines}Content-Length: {length or len(BODY)}\r\n\r\n".encode()
+
+
+async def test_a_refusal_with_the_body_unread_closes_the_connection(rig):
+    reply = await (await rig(HEALTHY, max_request_size="1kB")).raw(post(5000) + b"x" * 5000)
+    assert reply.startswith(b"HTTP/1.1 413") and b"connection: close" in reply.lower()
+
+
+async def test_headers_that_never_end_are_dropped_after_client_timeout(rig):
+    proxy = await rig(HEALTHY, client_timeout=SHORT)
+    with pytest.raises(ConnectionResetError):
+        await proxy.raw(post()[:-2])
+
+
+async def test_a_reply_during_the_drain_closes_its_connection(rig):
+    proxy = await rig([0.2, *HEALTHY], drain_timeout="10s")
+    asking = asyncio.create_task(proxy.raw(post() + BODY))
+    await until(lambda: proxy.visits)
+    stopping = asyncio.create_task(proxy.proxy.stop())
+    reply = await asking
+    await stopping
+    # Node takes a broken chunked body for a whole one if this header is there.
+    assert reply.endswith(b"0\r\n\r\n") and b"connection: close" not in reply.lower()
+
+
+async def test_abort_is_a_reset_that_comes_after_what_was_written(rig):
+    proxy = await rig([head(), say("Half"), Then.FREEZE], gap_timeout=SHORT, on_fault="abort")
+    reader, writer = await asyncio.open_connection(proxy.url.host, proxy.url.port)
+    writer.write(post() + BODY)
+    await reader.readuntil(say("Half"))
+    with pytest.raises(ConnectionResetError):
+        await reader.read()
+
+
+async def test_running_out_of_files_is_not_blamed_on_the_upstream(rig, monkeypatch):
+    def no_socket(_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr(sockets, "keepalive_socket", no_socket)
+    answer = await (await rig(HEALTHY)).ask()
+    assert (answer.status, answer.fault) == (503, "overloaded")
+    assert "ulimit" in answer.error["message"]

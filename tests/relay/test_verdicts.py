@@ -1,0 +1,209 @@
+"""What follows from a verdict: retries, waits, and the error that the client gets."""
+
+import json
+
+import pytest
+
+from stallproxy.dialects.payload import encode
+from stallproxy.mock.samples import PATHS, SAMPLES, typed
+from stallproxy.mock.server import Then, head
+from stallproxy.relay.endings import Fault
+from stallproxy.upstream.routing import HABIT_AFTER, Router
+from tests.chat import DONE, REQUEST, ROLE, STOP, WHOLE, call, chunk, say, spent, think
+from tests.relay.scene import Scene
+
+JSON = head(200, "application/json")
+UNSTREAMED = REQUEST | {"stream": False}
+DOCUMENT = b'{"choices":[{"message":{"content":"Hi"}}]}'
+HEALTHY = [head(), WHOLE]
+
+
+def refusal(status, error=None, **headers):
+    return [head(status, "application/json", **headers), encode({"error": error or "No"})]
+
+
+def test_an_aborted_answer_is_spliced_after_its_reasoning():
+    answer = Scene([head(), ROLE, think("So"), chunk({}, "abort"), DONE], HEALTHY).answer
+    assert answer.deltas() == "Good day" and b"abort" not in answer.body
+
+
+def test_half_a_call_never_reaches_an_agent():
+    scene = Scene([head(), call("{", "f"), chunk({}, "tool_calls"), DONE], HEALTHY, hold="tools")
+    assert scene.answer.body == WHOLE
+
+
+def test_frames_keep_their_order_when_a_suspect_finish_is_taken_back():
+    frames = [say("a"), call("{", "f"), chunk({}, "tool_calls"), call("}"), STOP, DONE]
+    assert Scene([head(), *frames]).answer.body == b"".join(frames)
+
+
+@pytest.mark.parametrize("end", [[DONE], [STOP, spent(0), DONE]])
+def test_reasoning_alone_is_retried_once(end):
+    thinks = [head(), ROLE, think("So"), *end]
+    assert Scene(thinks, HEALTHY).answer.deltas() == "Good day"
+    twice = Scene(thinks, thinks, HEALTHY)
+    assert twice.answer.body.endswith(DONE) and len(twice.sockets) == 2
+
+
+@pytest.mark.parametrize(
+    "end", [[STOP, DONE], [STOP, spent(5), DONE], [chunk({}, "length")], [STOP]]
+)
+def test_reasoning_that_is_accounted_for_is_an_answer(end):
+    assert Scene([head(), think("So"), *end]).answer.body == think("So") + b"".join(end)
+
+
+@pytest.mark.parametrize(
+    ("whole_before", "last", "faults"),
+    [
+        (HABIT_AFTER, say("a"), [Fault.TRUNCATED, None]),
+        (HABIT_AFTER - 1, say("a"), [None, None]),
+        (HABIT_AFTER, say("a") + spent(1), [None, None]),
+        (HABIT_AFTER, chunk({"audio": {"data": "AA"}}), [None, None]),
+    ],
+)
+def test_a_missing_finish_reason_counts_once_for_a_known_model(whole_before, last, faults):
+    router = Router()
+    for _ in range(whole_before):
+        assert Scene(HEALTHY, router=router).answer.body == WHOLE
+    assert [Scene([head(), last, DONE], router=router).faults[0] for _ in faults] == faults
+
+
+def progress(done):
+    return chunk({"role": "assistant"}, prompt_progress={"processed": done, "total": 9})
+
+
+def test_prompt_progress_goes_out_live_and_holds_the_clock_only_while_it_advances():
+    steps = [step for done in (1, 2, 3, 3, 3, 3) for step in (progress(done), 250.0)]
+    scene = Scene([head(), *steps, Then.FREEZE], HEALTHY, hold="all")
+    assert scene.at(1).sent == progress(1)
+    assert scene.answer.deltas() == "Good day" and scene.spans[0] == (0, 1400)
+
+
+@pytest.mark.parametrize(("tokens", "ends_at"), [(50, None), (0, 1800)])
+def test_hidden_thinking_gets_patience_and_its_estimate_is_progress(tokens, ends_at):
+    start = typed("content_block_start", index=0, content_block={"type": "thinking"})
+    delta = {"type": "thinking_delta", "thinking": "", "estimated_tokens": tokens}
+    steps = [100.0, typed("content_block_delta", index=0, delta=delta)] * 30
+    scene = Scene([head(), start, *steps], path=PATHS["anthropic"])
+    assert scene.at(2900).spans[0] == (0, ends_at)
+
+
+@pytest.mark.parametrize(
+    ("reply", "retried"),
+    [
+        (refusal(409), True),
+        (refusal(400, x_should_retry="true"), True),
+        (refusal(429), True),
+        (refusal(429, {"code": "insufficient_quota"}), False),
+        (refusal(500, {"type": "exceed_context_size_error"}), False),
+    ],
+)
+def test_after_our_200_the_proxy_retries_what_the_sdk_would_have(reply, retried):
+    assert Scene([20.0, *reply], HEALTHY, header_wait="10s").answer.body.endswith(WHOLE) is retried
+
+
+def test_a_spent_quota_still_goes_to_a_fallback_before_our_200():
+    spent_quota = refusal(429, {"code": "insufficient_quota"})
+    assert Scene(spent_quota, HEALTHY, fallback=True).answer.body == WHOLE
+
+
+@pytest.mark.parametrize(
+    ("dialect", "error"),
+    [
+        ("chat", {"type": "insufficient_quota", "code": "insufficient_quota", "param": "x"}),
+        ("responses", {"type": "invalid_request_error", "code": "context_length_exceeded"}),
+        ("anthropic", {"type": "permission_error"}),
+        ("gemini", {"code": 400, "status": "FAILED_PRECONDITION", "details": [{"a": 1}]}),
+    ],
+)
+def test_a_late_refusal_keeps_the_providers_fields(dialect, error):
+    reply = refusal(400, error | {"message": "Too long"})
+    events = Scene([20.0, *reply], path=PATHS[dialect], header_wait="10s").answer.events
+    told = next(event["error"] for event in events if "error" in event)
+    assert told.items() >= error.items() and "Too long" in told["message"]
+    if dialect == "responses":  # Codex reads only this
+        assert events[-1]["response"]["error"]["code"] == error["code"]
+
+
+def test_a_refused_prefill_leaves_the_first_fault():
+    for refused in (refusal(400), [head(), b'data: {"error":{"code":400}}\n\n']):
+        scene = Scene([head(), say("Half"), Then.RESET], refused, resume="assistant")
+        assert scene.answer.fault == "truncated" and len(scene.sockets) == 2
+
+
+def test_a_resumed_request_lowers_min_tokens_and_under_partial_carries_the_reasoning():
+    cut = [head(), think("So"), say("Good"), Then.RESET]
+    scene = Scene(cut, HEALTHY, body=REQUEST | {"min_tokens": 5}, resume="partial").at(1)
+    sent = json.loads(scene.sockets[1].body)
+    assert (sent["min_tokens"], sent["messages"][-1]["reasoning_content"]) == (4, "So")
+    for constraint in ("regex", "ebnf"):
+        scene = Scene(cut, body=REQUEST | {constraint: "a+"}, resume="partial")
+        assert scene.answer.fault == "truncated" and len(scene.sockets) == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "more", "words", "should_retry"),
+    [
+        (b" \n", {}, "blank", None),
+        (b"", {"mcp_servers": [{}]}, "blank", "false"),
+        (b'\n{"error":{"message":"Busy","code":503}}', {}, "Busy", None),
+        (b'{"error":{"message":"No key"}}', {}, "No key", "false"),
+        (
+            b'{"choices":null,"base_resp":{"status_code":1008,"status_msg":"Pay"}}',
+            {},
+            "Pay",
+            "false",
+        ),
+    ],
+)
+def test_a_200_that_is_no_answer_becomes_a_502(body, more, words, should_retry):
+    scene = Scene([JSON, body[:9], body[9:]], body=UNSTREAMED | more)
+    answer = scene.answer
+    assert (answer.status, answer.headers.get("x-should-retry")) == (502, should_retry)
+    assert words in answer.error["message"] and len(scene.sockets) == 1
+
+
+@pytest.mark.parametrize(
+    ("opening", "body", "request_body"),
+    [
+        (JSON, b'{"object":"response","error":{"message":"It failed"}}', UNSTREAMED),
+        (JSON, b'{"error":null,"choices":[]}', UNSTREAMED),
+        (JSON, b'{"error":"mine"}', {"question": "no model is named"}),
+        (head(202, "application/json"), b" ", UNSTREAMED),
+        (head(), DOCUMENT, UNSTREAMED),
+        (head(), WHOLE, UNSTREAMED),
+    ],
+)
+def test_other_unstreamed_replies_are_untouched(opening, body, request_body):
+    answer = Scene([opening, body], body=request_body).answer
+    assert (answer.status, answer.body, answer.whole) == (opening.status, body, True)
+
+
+def test_padding_holds_the_head_for_one_heartbeat_and_does_not_hold_the_clock():
+    padding = [JSON, *[b" ", 10.0] * 200]
+    assert Scene(padding, body=UNSTREAMED).answer.status == 504
+    scene = Scene(padding, body=UNSTREAMED, heartbeat="15s")
+    assert scene.at(14).head is None and scene.at(15).head.status == 200
+    assert not scene.answer.whole and scene.spans == [(0, 900)]
+
+
+def test_a_document_may_take_any_time_once_it_has_begun():
+    pieces = [step for byte in DOCUMENT for step in (bytes([byte]), 100.0)]
+    answer = Scene([JSON, b" ", 300.0, *pieces], body=UNSTREAMED, heartbeat="15s").answer
+    assert (answer.body, answer.whole) == (b" " + DOCUMENT, True)
+
+
+@pytest.mark.parametrize("dialect", ["chat", "anthropic", "ollama"])
+def test_frames_under_another_content_type_are_watched(dialect):
+    sample = SAMPLES[dialect](["a", "b"])
+    answer = Scene([JSON, *sample.opening, *sample.content], path=PATHS[dialect]).answer
+    assert answer.headers["Content-Type"] == "application/json"
+    assert b"stallproxy: upstream stream truncated" in answer.body
+
+
+def test_bedrock_is_retried_before_content():
+    sample = SAMPLES["bedrock"](["a"])
+    opening = [head(media_type=sample.media_type), *sample.opening]
+    whole = [*opening, *sample.content, *sample.closing]
+    scene = Scene([*opening, Then.FREEZE], [*opening, sample.error], whole, path=PATHS["bedrock"])
+    assert scene.answer.body == b"".join(whole[1:])
