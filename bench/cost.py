@@ -7,16 +7,18 @@ rounds, in which the proxies take turns.
 import argparse
 import asyncio
 import os
+import re
 import shutil
 import statistics
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from time import monotonic, perf_counter
 
 from yarl import URL
 
-from bench.rig import Running, free_port, launched, own_core, percentile, stallproxy
-from bench.wire import KEY, Bench, request
+from bench.rig import Running, free_port, launched, own_core, percentile, server_tls, stallproxy
+from bench.wire import ARGUMENTS, KEY, TEXT, Bench, request
 from stallproxy.cli import loop
 
 Launcher = Callable[[int], AbstractAsyncContextManager[Running]]
@@ -31,7 +33,7 @@ http {
   server {
     listen 127.0.0.1:PORT backlog=4096;
     location / {
-      proxy_pass http://origin; proxy_buffering off;
+      proxy_pass SCHEME://origin; proxy_buffering off;
       proxy_http_version 1.1; proxy_set_header Connection "";
     }
   }
@@ -48,19 +50,20 @@ listen relay
   timeout client 5m
   timeout server 5m
   bind 127.0.0.1:PORT
-  server origin 127.0.0.1:ORIGIN
+  server origin 127.0.0.1:ORIGIN SSL_OPTIONS
 """
 LITELLM = """
 general_settings: {master_key: KEY}
 model_list:
   - model_name: m
-    litellm_params: {model: openai/m, api_base: "http://127.0.0.1:ORIGIN/v1", api_key: dummy}
+    litellm_params: {model: openai/m, api_base: "SCHEME://127.0.0.1:ORIGIN/v1", api_key: dummy}
 """.replace("KEY", KEY)
 OTHERS = {
     "nginx": ("nginx -p . -c config -e stderr", NGINX),
     "haproxy": ("haproxy -db -f config", HAPROXY),
     "litellm": (
-        "env LITELLM_LOCAL_MODEL_COST_MAP=True litellm -c config --host 127.0.0.1 --port PORT",
+        "env LITELLM_LOCAL_MODEL_COST_MAP=True SSL_VERIFY=False "
+        "litellm -c config --host 127.0.0.1 --port PORT",
         LITELLM,
     ),
 }
@@ -68,13 +71,16 @@ LIGHTER = {"litellm": 1 / 16}
 """The share of the streams, for a proxy that one core could not carry at the full load."""
 
 
-def launcher(name: str, core: list[str]) -> Launcher:
+def launcher(name: str, core: list[str], tls: bool) -> Launcher:
     def launch(origin: int) -> AbstractAsyncContextManager[Running]:
+        scheme, port = "https" if tls else "http", free_port()
         if name == "stallproxy":
-            return stallproxy(URL(f"http://127.0.0.1:{origin}"), prefix=core)
-        port = free_port()
+            return stallproxy(URL(f"{scheme}://127.0.0.1:{origin}"), prefix=core)
+        values = {"ORIGIN": origin, "PORT": port, "SCHEME": scheme}
+        values["SSL_OPTIONS"] = "ssl verify none" * tls
         command, config = (
-            text.replace("ORIGIN", str(origin)).replace("PORT", str(port)) for text in OTHERS[name]
+            re.sub("|".join(values), lambda found: str(values[found[0]]), text)
+            for text in OTHERS[name]
         )
         return launched([*core, *command.split()], port, {"config": config})
 
@@ -96,8 +102,10 @@ async def first_token(bench: Bench, port: int, size: int, times: int) -> float:
     return statistics.median(waits)
 
 
-async def measure(launch: Launcher, streams: int, rate: float, seconds: float) -> Figures:
-    async with Bench() as bench, launch(bench.port) as proxy:
+async def measure(
+    origin: Bench, launch: Launcher, streams: int, rate: float, seconds: float
+) -> Figures:
+    async with origin as bench, launch(bench.port) as proxy:
         port = proxy.url.port or 0
         await first_token(bench, port, 2000, times=1)
         start = monotonic() - proxy.began
@@ -120,37 +128,41 @@ async def measure(launch: Launcher, streams: int, rate: float, seconds: float) -
         return figures
 
 
-def compare(loads: dict[str, tuple[Launcher, int, float, float]], rounds: int) -> None:
+def compare(
+    loads: dict[str, tuple[Launcher, int, float, float]], origin: Callable[[], Bench], rounds: int
+) -> None:
     runs: dict[str, list[Figures]] = {name: [] for name in loads}
     for _ in range(rounds):
         for name, load in loads.items():
-            runs[name].append(loop.run(measure(*load)))
+            runs[name].append(loop.run(measure(origin(), *load)))
     print(f"\n| | {' | '.join(loads)} |\n|---|{'---|' * len(loads)}")
     for label in next(iter(runs.values()))[0]:
         medians = [statistics.median(run[label] for run in each) for each in runs.values()]
         print(f"| {label} | {' | '.join(f'{value:.3g}' for value in medians)} |")
 
 
-def main(streams: int, rate: float, seconds: float, rounds: int) -> None:
+def main(streams: int, rate: float, seconds: float, rounds: int, tls: bool, calls: bool) -> None:
     os.environ["PATH"] += ":/usr/sbin"
     if not shutil.which("nginx"):
         raise SystemExit("install nginx: it is the yardstick")
     core, names = own_core(), ["stallproxy", *filter(shutil.which, OTHERS)]
     counts = {name: round(streams * LIGHTER.get(name, 1)) for name in names}
+    origin = partial(Bench, server_tls() if tls else None, ARGUMENTS if calls else TEXT)
     compare(
         {
-            f"{name} ({n} streams)": (launcher(name, core), n, rate, seconds)
+            f"{name} ({n} streams)": (launcher(name, core, tls), n, rate, seconds)
             for name, n in counts.items()
         },
+        origin,
         rounds,
     )
-    ours = launcher("stallproxy", core)
+    ours = launcher("stallproxy", core, tls)
     scaled = {
         "stallproxy": (ours, streams, rate, seconds),
         "10 times the streams": (ours, streams * 10, rate / 10, seconds),
         "10 times the length": (ours, streams, rate, seconds * 10),
     }
-    compare(scaled, min(rounds, 3))
+    compare(scaled, origin, min(rounds, 3))
 
 
 if __name__ == "__main__":
@@ -159,4 +171,6 @@ if __name__ == "__main__":
     parser.add_argument("--rate", type=float, default=25, help="events a second on each stream")
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--tls", action="store_true", help="the upstream speaks TLS")
+    parser.add_argument("--calls", action="store_true", help="every event is tool arguments")
     main(**vars(parser.parse_args()))

@@ -4,15 +4,18 @@ import asyncio
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from time import monotonic
 
+import trustme
 from yarl import URL
 
 STALLPROXY = [sys.executable, "-m", "stallproxy"]
@@ -43,6 +46,22 @@ class Running:
     def cpu_seconds(self) -> float:
         threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
         return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
+
+
+@cache
+def _authority() -> trustme.CA:
+    return trustme.CA()
+
+
+def server_tls() -> ssl.SSLContext:
+    """For an origin on loopback. The proxy that `stallproxy` starts trusts it."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    _authority().issue_cert("127.0.0.1").configure_cert(context)
+    return context
+
+
+def client_tls() -> ssl.SSLContext:
+    return ssl.create_default_context(cadata=_authority().cert_pem.bytes().decode())
 
 
 def free_port() -> int:
@@ -76,10 +95,10 @@ def stallproxy(
     upstream: URL, *, prefix: Sequence[str] = (), **settings: object
 ) -> AbstractAsyncContextManager[Running]:
     port = free_port()
+    settings |= {"upstream": upstream, "port": port, "ca_bundle": "ca.pem"}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
-    return launched(
-        [*prefix, *STALLPROXY, f"--upstream={upstream}", f"--port={port}", *flags], port
-    )
+    trusted = {"ca.pem": _authority().cert_pem.bytes().decode()}
+    return launched([*prefix, *STALLPROXY, *flags], port, trusted)
 
 
 def own_core() -> list[str]:

@@ -13,7 +13,7 @@ from time import monotonic
 import aiohttp
 from yarl import URL
 
-from bench.rig import Running, stallproxy, verdict
+from bench.rig import Running, server_tls, stallproxy, verdict
 from stallproxy.cli import loop
 from stallproxy.mock.faults import FAULTS, script
 from stallproxy.mock.samples import PATHS, SAMPLES, WORDS, Sample
@@ -75,7 +75,8 @@ class Case:
             return "healthy" if body == whole else "BAD: a healthy stream was cut or changed"
         if body.endswith(whole) and body.count(sample.content[0]) == whole.count(sample.content[0]):
             return "recovered"
-        if status >= 400 or b"stallproxy: " in body or (sample.error and sample.error in body):
+        says_so = (sample.error and sample.error in body) or b"malformed_" in body.lower()
+        if status >= 400 or b"stallproxy: " in body or says_so:
             return "error"
         cannot_tell = self.dialect in ("plain", "agui_protobuf")
         return "ended, in a dialect with no finish" if cannot_tell else "BAD: silently wrong"
@@ -158,10 +159,11 @@ async def at_rest(proxy: Running) -> dict[str, int]:
     }
 
 
-async def main(count: int, seed: int) -> None:
+async def main(count: int, seed: int, tls: bool) -> None:
     soak, began = Soak(seed), monotonic()
     mock = Mock(soak.upstream)
-    async with stallproxy(await mock.start(), prefix=(), trail="trail.db", **SETTINGS) as proxy:
+    origin = await mock.start(tls=server_tls() if tls else None)
+    async with stallproxy(origin, prefix=(), trail="trail.db", **SETTINGS) as proxy:
         await soak.run(proxy.url, range(count // 10))
         warm = await at_rest(proxy)
         await soak.run(proxy.url, range(count // 10, count))
@@ -190,5 +192,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=50_000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--tls", action="store_true", help="the upstream speaks TLS")
     arguments = parser.parse_args()
-    loop.run(main(arguments.requests, arguments.seed))
+    loop.run(main(arguments.requests, arguments.seed, arguments.tls))

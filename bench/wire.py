@@ -5,14 +5,20 @@ Each event carries the moment at which it was sent. Both ends are in one process
 
 import asyncio
 import re
+from ssl import SSLContext
 from time import perf_counter
-from typing import cast
+from typing import Any, cast
 
+from bench.rig import client_tls
 from stallproxy.dialects.payload import encode
 from stallproxy.mock.samples import chat_chunk
 
 KEY = "sk-dummy-for-loopback-only-0123456789abcdef"
-EVENT = chat_chunk({"content": "<%.6f>"}, id="chatcmpl-" + "x" * 29, system_fingerprint="fp_bench")
+_NAMES: dict[str, Any] = {"id": "chatcmpl-" + "x" * 29, "system_fingerprint": "fp_bench"}
+TEXT = chat_chunk({"content": "<%.6f>"}, **_NAMES)
+# Each piece has a string and brackets, so that the scanner can take no short cut.
+_CALL = {"index": 0, "function": {"arguments": '["<%.6f>\\n"]'}}
+ARGUMENTS = chat_chunk({"tool_calls": [_CALL]}, **_NAMES)
 END = chat_chunk({}, "stop") + b"data: [DONE]\n\n"
 _HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 _SENT_AT = re.compile(rb"<([0-9.]+)>")
@@ -32,8 +38,8 @@ def request(size: int = 2000) -> bytes:
 class Stream(asyncio.Protocol):
     """The origin's end. It answers a request with a head and a first event."""
 
-    def __init__(self, streams: list["Stream"]) -> None:
-        self._streams = streams
+    def __init__(self, streams: list["Stream"], event: bytes) -> None:
+        self._streams, self._event = streams, event
         self._head = b""
         self._missing: int | None = None
         self.sent_at = 0.0
@@ -60,7 +66,7 @@ class Stream(asyncio.Protocol):
 
     def emit(self) -> None:
         self.sent_at = perf_counter()
-        self._chunk(EVENT % self.sent_at)
+        self._chunk(self._event % self.sent_at)
 
     def finish(self) -> None:
         self._chunk(END)
@@ -96,7 +102,8 @@ class Reader(asyncio.Protocol):
 
 
 class Bench:
-    def __init__(self) -> None:
+    def __init__(self, tls: SSLContext | None = None, event: bytes = TEXT) -> None:
+        self._tls, self._event = tls, event
         self.streams: list[Stream] = []
         self.readers: list[Reader] = []
         self.delays: list[float] = []
@@ -104,7 +111,7 @@ class Bench:
     async def __aenter__(self) -> "Bench":
         loop = asyncio.get_running_loop()
         self._server = await loop.create_server(
-            lambda: Stream(self.streams), "127.0.0.1", 0, backlog=4096
+            lambda: Stream(self.streams, self._event), "127.0.0.1", 0, backlog=4096, ssl=self._tls
         )
         self.port: int = self._server.sockets[0].getsockname()[1]
         return self
@@ -118,7 +125,10 @@ class Bench:
 
     async def connect(self, port: int) -> Reader:
         loop = asyncio.get_running_loop()
-        _, reader = await loop.create_connection(lambda: Reader(self.delays), "127.0.0.1", port)
+        tls = client_tls() if self._tls and port == self.port else None
+        _, reader = await loop.create_connection(
+            lambda: Reader(self.delays), "127.0.0.1", port, ssl=tls
+        )
         self.readers.append(reader)
         return reader
 
