@@ -1,5 +1,6 @@
 """The settings as the relay sees them."""
 
+from functools import lru_cache
 from typing import Final
 
 import msgspec
@@ -46,4 +47,10 @@ def policy_of(settings: Settings, *, race_no_sooner: float = 0.0) -> Policy:
         values["backoff"] = 0.0
     if settings.observe:
         values |= {"attempts": 1, "heartbeat": OFF, "header_wait": OFF, "mirror_reasoning": False}
-    return Policy(**values)
+    return _shared(Policy(**values))
+
+
+@lru_cache
+def _shared(policy: Policy) -> Policy:
+    """Equal policies are one object, so that it stays in the CPU's cache for every read."""
+    return policy

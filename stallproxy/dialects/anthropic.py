@@ -23,7 +23,7 @@ from stallproxy.dialects.payload import Decoder, as_count, as_key, as_list, as_t
 from stallproxy.dialects.request import Body, Request, model_in_path
 
 
-class _Event(msgspec.Struct):
+class _Event(msgspec.Struct, gc=False):
     type: str = ""
     index: Any = None
     delta: Any = None

@@ -183,6 +183,13 @@ class Dialect:
     splices: ClassVar[bool] = False
     """Its chunks stand alone, so one attempt's can follow another's."""
 
+    __slots__ = (
+        "_choice_done", "_open_choice", "_was_stopped", "arguments", "blank_run", "error",
+        "failed_finishes", "finish_reason", "has_call", "has_worked", "identity", "in_block",
+        "may_end", "output_tokens", "patient", "quit", "reasoning_tokens", "request", "run_id",
+        "sequence", "stage", "stop", "thread_id", "unknown_frames",
+    )  # fmt: skip
+
     def __init__(self, request: Request) -> None:
         self.request = request
         self.stage = Stage.OPEN
@@ -214,6 +221,8 @@ class Dialect:
         self.thread_id: str | None = None
         self.run_id: str | None = None
         self._choice_done: dict[object, bool] = {}
+        self._open_choice: object = None
+        """The last one that was seen to be open, which spares most frames a look at the table."""
         self._was_stopped = False
         """A budget or a filter has ended a choice, which may have been in mid-call."""
 
@@ -316,7 +325,7 @@ class Dialect:
 
     def _mark_choice(self, index: object, *, done: bool) -> None:
         """For dialects that finish with a reason for each choice."""
-        self._choice_done[index] = done
+        self._choice_done[index], self._open_choice = done, None if done else index
         states = self._choice_done.values()
         if len(states) >= self.request.choices and all(states):
             self._move_to(Stage.FINISHED)

@@ -26,6 +26,8 @@ _FIELDS: Final = (b":", b"data", b"event", b"id", b"retry")
 class Framer:
     """No framing: each read is a frame."""
 
+    __slots__ = ("pending",)
+
     def __init__(self) -> None:
         self.pending = bytearray()
         """The half frame."""

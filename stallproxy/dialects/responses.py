@@ -33,7 +33,7 @@ from stallproxy.dialects.payload import (
 from stallproxy.dialects.request import Body
 
 
-class _Response(msgspec.Struct):
+class _Response(msgspec.Struct, gc=False):
     id: Any = None
     created_at: Any = None
     model: Any = None
@@ -44,7 +44,7 @@ class _Response(msgspec.Struct):
     usage: Any = None
 
 
-class _Event(msgspec.Struct):
+class _Event(msgspec.Struct, gc=False):
     type: str = ""
     sequence_number: Any = None
     output_index: Any = None

@@ -56,6 +56,14 @@ _STREAMING: Final = Phase.STREAMING  # a lookup on the class would cost as much 
 class Attempt:
     """One upstream request. It turns the reply into frames or raw bytes, and finds its ending."""
 
+    __slots__ = (
+        "_body_is_over", "_broken", "_claim", "_dialect", "_frames", "_inflater", "_is_padding",
+        "_refusal", "_request", "_sniff_until", "_splice", "_start", "began", "body_is_whole",
+        "clocks", "continuation", "continues", "ended", "ending", "had_content", "has_backlog",
+        "head", "hold", "leads", "overflows", "phase", "policy", "raw", "role", "route", "silence",
+        "size", "spared", "watch",
+    )  # fmt: skip
+
     def __init__(
         self,
         role: Role,
@@ -161,11 +169,15 @@ class Attempt:
         if not data:
             return
         self.size += len(data)
-        if self.phase is not _STREAMING or self.policy.observe:
-            self.raw += data
         if self.phase is _STREAMING:
-            self._read(data, now)
+            if self.policy.observe:
+                self.raw += data
+            if self._inflater:
+                self._inflate(now, data)
+            else:
+                self._frame(data, now)
             return
+        self.raw += data
         if self._is_padding and not data.isspace():
             self._is_padding = False
             self._allow_for_body(now)
@@ -269,19 +281,16 @@ class Attempt:
         self.watch.continues = self.continues
         self.watch.always_gives_reason = self.route.always_gives_reason
         self._inflater = Inflater(encoding) if encoding else None
-        if start:
-            self._read(start, now)
+        if start and self._inflater:
+            self._inflate(now, start)
+        elif start:
+            self._frame(start, now)
 
-    def _read(self, data: bytes, now: float) -> None:
-        if self._inflater:
-            self._inflater.feed(data)
-            self._inflate(now)
-        else:
-            self._frame(data, now)
-
-    def _inflate(self, now: float) -> None:
+    def _inflate(self, now: float, data: bytes = b"") -> None:
         """Take one slice. One read may inflate a thousandfold, and other streams must run."""
         assert self._inflater is not None
+        if data:
+            self._inflater.feed(data)
         try:
             plain = self._inflater.read()
         except CorruptError as error:

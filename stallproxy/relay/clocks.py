@@ -105,6 +105,11 @@ class Clocks:
     Moments are kept in charged time, which stands still while the clocks are paused.
     """
 
+    __slots__ = (
+        "_heard_at", "_paused_at", "_remarked_on", "_second_look_at", "_stopped", "_waits",
+        "allowances", "longest", "paused_total", "progress_at",
+    )  # fmt: skip
+
     def __init__(self, allowances: Allowances, now: float) -> None:
         self.allowances = allowances
         self.paused_total = 0.0

@@ -31,6 +31,11 @@ from stallproxy.dialects.base import (
 class Hold:
     """The frames of the leader that have not gone out yet."""
 
+    __slots__ = (
+        "_bytes", "_chunks", "_content_at", "_error_at", "_fits", "_flowing", "_given_up",
+        "_may_retry", "_mode", "_most", "_summary",
+    )  # fmt: skip
+
     def __init__(self, mode: HoldMode, *, may_retry: bool, fits: Callable[[int], bool]) -> None:
         """`fits` is told each new size of what is held, and says whether there is room."""
         self._mode = "start" if mode == "all" and not may_retry else mode

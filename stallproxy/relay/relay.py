@@ -6,7 +6,7 @@ does whatever has become possible: settle a race, send frames, retry, or end the
 
 from random import Random
 
-import msgspec
+from msgspec.structs import replace
 
 from stallproxy.config.policy import Policy
 from stallproxy.config.units import OFF, millis
@@ -28,6 +28,12 @@ from stallproxy.relay.reply import Reply
 
 class Relay:
     """Owns one request: its attempts, its reply, and every decision between them."""
+
+    __slots__ = (
+        "_began", "_claims", "_dialect", "_io", "_is_committed", "_may_retry", "_open", "_plan",
+        "_policy", "_random", "_request", "_request_id", "_routes", "_seam", "_splicer", "attempts",
+        "failure", "leader", "race", "reply", "retry_at",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -298,8 +304,9 @@ class Relay:
         self._io.log(event, attempt=number, upstream=plan.route.name, wait_ms=wait_ms)
 
     def _begin(self, role: Role, plan: Plan, now: float) -> Attempt:
-        first_timeout = self._policy.first_timeout * plan.stretch
-        policy = msgspec.structs.replace(self._policy, first_timeout=first_timeout)
+        policy = self._policy
+        if plan.stretch > 1:
+            policy = replace(policy, first_timeout=policy.first_timeout * plan.stretch)
         attempt = Attempt(role, plan.route, policy, self._dialect, self._request, self._claims, now)
         attempt.continuation = plan.continuation
         attempt.continues = self.reply.seen.most >= REASONING

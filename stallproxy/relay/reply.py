@@ -19,6 +19,11 @@ from stallproxy.relay.io import IO
 class Reply:
     """The only writer to the client. It knows what the client has seen."""
 
+    __slots__ = (
+        "_has_beaten", "_io", "_planned_head", "_policy", "_quiet_limit", "_unread", "_written_at",
+        "ended", "failed", "head", "paused", "seen",
+    )  # fmt: skip
+
     def __init__(self, io: IO, policy: Policy, seen: Seen, claim: Claim, now: float) -> None:
         self.seen = seen
         self.head: Head | None = None

@@ -39,6 +39,12 @@ class Watch:
     watch ends at that frame instead.
     """
 
+    __slots__ = (
+        "_clocks", "_framer", "_goes_on_after_finish", "_phase", "_policy", "_stray_error",
+        "always_gives_reason", "chunks", "content_frames", "continues", "ending",
+        "first_content_at", "flaw", "half_frame", "most", "reader", "sentinel",
+    )  # fmt: skip
+
     def __init__(
         self, dialect: type[Dialect], request: Request, policy: Policy, clocks: Clocks
     ) -> None:
@@ -106,7 +112,7 @@ class Watch:
         if last and (needs_end or not self.ending.relayable):  # something of ours may follow
             last.raw += self._framer.missing_end(remainder)
         elif not last and remainder and self.ending.relayable:
-            last = self._frame(remainder, KEEPALIVE, reader.stage)
+            last = Frame(remainder, KEEPALIVE, reader.stage, type(reader))
         return [last] if last else []
 
     def cut(self, ending: Ending) -> Ending:
@@ -160,7 +166,9 @@ class Watch:
             self._enter(phase, now)
         elif self.flaw:
             stage = SUSPECT
-        return self._frame(raw, kind, stage)
+        return Frame(
+            raw, kind, stage, type(reader), reader.identity, reader.sequence, reader.has_call
+        )
 
     def _judge(self, raw: bytes, kind: Kind) -> Stage:
         """Look at a frame that may close the answer, and give the stage that it should carry."""
@@ -201,12 +209,6 @@ class Watch:
         quote = error_message(document)
         self._stray_error = quote or self._stray_error
         return KEEPALIVE if quote else OTHER
-
-    def _frame(self, raw: bytes, kind: Kind, stage: Stage) -> Frame:
-        reader = self.reader
-        return Frame(
-            raw, kind, stage, type(reader), reader.identity, reader.sequence, reader.has_call
-        )
 
     def _enter(self, phase: tuple[bool, bool, bool, Stage], now: float) -> None:
         policy, was_finished = self._policy, self._phase[-1] >= FINISHED

@@ -11,7 +11,7 @@ from stallproxy.server.timer import Timer
 from stallproxy.upstream import sockets
 
 
-class Peer(sockets.Front):
+class Peer(sockets.Front, asyncio.Protocol):
     """Stands in front of aiohttp's protocol, and drops a client that neither sends nor reads."""
 
     def __init__(self, behind: asyncio.Protocol, timeout: float) -> None:

@@ -16,6 +16,10 @@ from stallproxy.upstream import sockets
 
 
 class Writer(web.StreamResponse):
+    """The reply to one request. aiohttp takes it for a response that has nothing left to send."""
+
+    __slots__ = ("_has_body", "_http", "_in_chunks", "_resets", "_transport", "head", "peer")
+
     def __init__(self, http: web.BaseRequest) -> None:
         super().__init__()
         if http.transport is None:

@@ -26,6 +26,8 @@ from stallproxy.upstream.targets import Outgoing
 POOL_IDLE: Final = 7.0
 # It is far above any one read, so that aiohttp never pauses its parser with bytes put aside.
 READ_BUFFER: Final = 2**20
+# It takes all that TLS can decrypt from one read of 256 KiB, so that nothing is left behind there.
+_SCRATCH_SIZE: Final = 2**18 + 2**16
 
 
 class NoReplyError(Exception):
@@ -42,19 +44,28 @@ listener: Final[ContextVar[Listener]] = ContextVar("listener")
 """Who is told about the connection of a request that is made in this context."""
 
 
-class Tap(sockets.Front):
+class Tap(sockets.Front, asyncio.BufferedProtocol):
     """Stands in front of aiohttp's protocol, and reports every read and the close.
 
     aiohttp's body reader reports neither: headers never reach it, and bad chunk framing closes the
-    socket and leaves it waiting.
+    socket and leaves it waiting. The tap lends a buffer, since TLS would allocate 256 KiB for each
+    read without one, which is a third of the cost of an event.
     """
 
-    listener: Listener | None = None
-    requests = 0
-    is_lost = False
+    __slots__ = ("_scratch", "is_lost", "listener", "requests")
 
-    def data_received(self, data: bytes) -> None:
-        self.behind.data_received(data)
+    def __init__(self, behind: Any, transport: Any, scratch: memoryview) -> None:
+        super().__init__(behind, transport)
+        self.listener: Listener | None = None
+        self.requests = 0
+        self.is_lost = False
+        self._scratch = scratch
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._scratch
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.behind.data_received(self._scratch[:nbytes].tobytes())
         if self.listener:
             self.listener.received()
 
@@ -76,11 +87,15 @@ class Tap(sockets.Front):
 
 
 class _Connector(aiohttp.TCPConnector):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._scratch = memoryview(bytearray(_SCRATCH_SIZE))  # each read is copied out at once
+
     async def connect(self, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
         connection = await super().connect(*args, **kwargs)
         if transport := connection.transport:
             if not isinstance(tap := transport.get_protocol(), Tap):
-                tap = Tap(tap, transport)
+                tap = Tap(tap, transport, self._scratch)
                 transport.set_protocol(tap)
                 # A paused TLS transport would read on, see the close, and drop what it put aside.
                 if limit_reads := getattr(transport, "set_read_buffer_limits", None):

@@ -23,6 +23,11 @@ UPLOAD_SLICE: Final = 2**16
 class Connection:
     """Sends one attempt's request with aiohttp's client, and passes on each read as it happens."""
 
+    __slots__ = (
+        "_attempt", "_capture", "_content", "_has_heard", "_is_closed", "_is_paused", "_relay",
+        "_response", "_state", "_taken", "_tap", "_task", "_tell",
+    )  # fmt: skip
+
     def __init__(
         self,
         relay: Relay,
@@ -34,7 +39,9 @@ class Connection:
         self._relay, self._attempt, self._tell, self._capture = relay, attempt, tell, capture
         self._tap: Tap | None = None
         self._response: aiohttp.ClientResponse | None = None
+        self._content: aiohttp.StreamReader | None = None
         self._task: asyncio.Task[None] | None = None
+        self._taken = 0
         self._state: BodyState = "open"
         self._is_paused = self._has_heard = self._is_closed = False
 
@@ -59,7 +66,7 @@ class Connection:
         if self._response is not None:
             self._response.close()
         # A pooled socket keeps the context in which it was made, and with it this object.
-        self._task = self._response = self._capture = None
+        self._task = self._response = self._content = self._capture = None
         del self._relay, self._attempt, self._tell
 
     # What the tap reports
@@ -72,12 +79,14 @@ class Connection:
 
     def received(self) -> None:
         self._has_heard = True
-        if (response := self._response) is None:
+        if (content := self._content) is None:
             return self._tell(self._relay.on_bytes, self._attempt, b"")
-        content, data = response.content, b""
+        data = b""
         try:
-            while piece := content.read_nowait():
+            # A read may make aiohttp parse more. Counting is cheaper than an empty read.
+            while content.total_bytes > self._taken and (piece := content.read_nowait()):
                 data += piece
+                self._taken += len(piece)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
             pass  # the framing is bad, so aiohttp closes the socket and `lost` follows
         if self._is_paused and self._tap:
@@ -88,13 +97,13 @@ class Connection:
         return self._end("clean", None) if content.is_eof() else None
 
     def lost(self, error: BaseException | None) -> None:
-        if self._response is None:
+        if self._content is None:
             return  # `_request` is about to get the error
         if isinstance(error, TimeoutError):
             self._end("reset", "the connection died, and TCP keepalive got no answer")
         elif error:
             self._end("reset", "the connection was reset")
-        elif self._response.content.is_eof():
+        elif self._content.is_eof():
             self._end("clean", None)
         else:
             self._end("closed", "the connection closed in mid-body")
@@ -110,7 +119,7 @@ class Connection:
         if tap is None or tap.listener is not self or tap.is_lost:
             return
         tap.listener = None
-        is_done = self._response is not None and self._response.content.is_eof()
+        is_done = self._content is not None and self._content.is_eof()
         if not is_done or tap.transport.get_write_buffer_size():
             sockets.reset(tap.transport)
         elif tap.transport.is_closing():
@@ -133,6 +142,7 @@ class Connection:
             self._state = "closed"
             ending = why_unreachable(error.__cause__, outgoing.url, client.in_container)
             return self._tell(self._relay.on_unreachable, self._attempt, ending)
+        self._content = response.content
         has_body = outgoing.method != "HEAD" and response.status not in (204, 304)
         headers = end_to_end(response.headers)
         head = Head(response.status, response.reason or "", headers, has_body, time())

@@ -22,8 +22,10 @@ _KEEPALIVE: Final = (
 _NO_LINGER: Final = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
 
 
-class Front(asyncio.Protocol):
+class Front(asyncio.BaseProtocol):
     """A protocol that passes everything on to the one behind it. Subclasses listen in."""
+
+    __slots__ = ("behind", "transport")
 
     def __init__(self, behind: Any, transport: Any = None) -> None:
         self.behind: asyncio.Protocol = behind

@@ -34,7 +34,7 @@ from stallproxy.dialects.payload import (
 from stallproxy.dialects.request import Request
 
 
-class _Delta(msgspec.Struct):
+class _Delta(msgspec.Struct, gc=False):
     content: Any = None
     reasoning: Any = None
     reasoning_content: Any = None
@@ -51,7 +51,7 @@ class _Delta(msgspec.Struct):
     annotations: Any = None
 
 
-class _Choice(msgspec.Struct):
+class _Choice(msgspec.Struct, gc=False):
     index: int | str | None = None
     delta: _Delta | list[Any] | None = None  # some encoders write an empty object as []
     message: Any = None
@@ -60,7 +60,7 @@ class _Choice(msgspec.Struct):
     native_finish_reason: Any = None
 
 
-class _Chunk(msgspec.Struct):
+class _Chunk(msgspec.Struct, gc=False):
     id: Any = None
     created: Any = None
     model: Any = None
@@ -165,7 +165,7 @@ class Chat(Dialect):
         if reason := choice.finish_reason:
             self._finish(str(reason), choice.native_finish_reason, choice.index or 0)
             self._mark_choice(choice.index or 0, done=True)
-        else:
+        elif (choice.index or 0) != self._open_choice:
             self._continue_choice(choice.index or 0, kind)
         return kind
 
