@@ -13,7 +13,7 @@ from stallproxy import __version__
 from stallproxy.cli import loop
 from stallproxy.config.addresses import is_loopback
 from stallproxy.config.sources import add_flags, gather
-from stallproxy.config.units import OFF, format_duration
+from stallproxy.config.units import format_duration
 from stallproxy.config.upstreams import Config, Upstream
 from stallproxy.server.proxy import Proxy
 from stallproxy.server.routes import PREFIX
@@ -60,12 +60,7 @@ async def _serve(config: Config, log: Log) -> None:
 
 def racing_notice(*upstreams: Upstream) -> str:
     """Empty if no request on these upstreams is raced."""
-    every = [
-        each for upstream in upstreams for each in (upstream.settings, *upstream.by_model.values())
-    ]
-    delays = [each.race_after for each in every if not each.observe and each.attempts > 1]
-    shown = [each if each == "auto" else format_duration(each) for each in delays if each != OFF]
-    after = " or ".join(dict.fromkeys(shown))
+    after = " or ".join(dict.fromkeys(delay for each in upstreams for delay in each.race_delays))
     return f"racing is on (race_after {after}), and backups may be billed" if after else ""
 
 

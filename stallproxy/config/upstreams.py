@@ -12,6 +12,7 @@ from typing import Final, Self
 from yarl import URL
 
 from stallproxy.config.settings import Settings
+from stallproxy.config.units import OFF, format_duration
 
 UNNAMED: Final = ""
 """The key of the top-level `upstream`, which takes every path that no named one does."""
@@ -30,6 +31,16 @@ class Upstream:
     @property
     def prefix(self) -> str:
         return f"/{self.name}" if self.name else ""
+
+    @property
+    def race_delays(self) -> list[str]:
+        """The values of `race_after` under which some of its requests are raced, as text."""
+        every = (self.settings, *self.by_model.values())
+        delays = [each.race_after for each in every if not each.observe and each.attempts > 1]
+        shown = [
+            each if each == "auto" else format_duration(each) for each in delays if each != OFF
+        ]
+        return list(dict.fromkeys(shown))
 
     def settings_for(self, model: str | None) -> Settings:
         if model is not None:

@@ -16,7 +16,9 @@ from stallproxy.server.admission import Shared
 from stallproxy.server.exchange import Exchange
 from stallproxy.server.listening import Listening
 from stallproxy.server.routes import PREFIX, Routes
+from stallproxy.server.status import open_requests
 from stallproxy.server.timer import in_turn
+from stallproxy.trail.history import History
 from stallproxy.trail.metrics import Gauges, Metrics
 from stallproxy.trail.outbox import Outbox
 from stallproxy.trail.readers import Readers
@@ -41,8 +43,9 @@ class Proxy:
         self._shared = Shared(config, environ)
         self._log = log
         metrics = Metrics(self._gauges)
-        self._readers = Readers(settings, metrics.add, on_record)
-        self._routes = Routes(settings, self._readers, metrics, self._streams)
+        history = History(settings.trail_path)
+        self._readers = Readers(settings, metrics.add, history.add, on_record)
+        self._routes = Routes(config, history, metrics, self._streams)
         self._open: set[Exchange] = set()
         self._idle = asyncio.Event()
         self._idle.set()
@@ -81,7 +84,7 @@ class Proxy:
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
         if f"{http.path}/".startswith(PREFIX):
-            return self._routes.answer(http)
+            return await self._routes.answer(http)
         exchange = Exchange(http, self._shared)
         self._open.add(exchange)
         self._idle.clear()
@@ -98,8 +101,7 @@ class Proxy:
         self._readers.add(*exchange.recording.finish(ended))
 
     def _streams(self) -> list[OpenRequest]:
-        found = [each.recording.so_far() for each in self._open]
-        return sorted(found, key=lambda each: -each.elapsed_ms)
+        return open_requests((each.recording for each in self._open), monotonic())
 
     def _gauges(self) -> Gauges:
         outboxes = self._readers.outboxes | ({"log": self._log} if self._log else {})

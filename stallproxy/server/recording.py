@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from time import monotonic
 from typing import Final
 
 import structlog
@@ -15,14 +14,14 @@ from msgspec.structs import replace
 from stallproxy.config.units import OFF, millis
 from stallproxy.dialects import dialect_for_path
 from stallproxy.dialects.base import Flaw, Kind, Stage
-from stallproxy.relay.attempt import Attempt, Phase, Role
+from stallproxy.relay.attempt import Attempt, Role
 from stallproxy.relay.budget import Claim
 from stallproxy.relay.endings import ABANDONED, CHECK_BASE_URL, STALLS, Fault
 from stallproxy.relay.relay import Relay
 from stallproxy.server.guards import RejectedError
 from stallproxy.server.suspicion import Suspicion, quiet_time, read_clock
 from stallproxy.trail.capture import About, Capture, CaptureBuffer
-from stallproxy.trail.record import OpenRequest, Outcome, Record, Try, clip, printable, stamp
+from stallproxy.trail.record import Outcome, Record, Try, clip, printable, stamp
 
 _log: Final = structlog.get_logger()
 # Codex probes for a WebSocket before each session, and a 426 is the answer that it expects.
@@ -72,22 +71,6 @@ class Recording:
         assert self.relay is not None
         self.races[self.relay.attempts[-1]] = result  # no attempt begins while a race is open
         self.log("race", result=result)
-
-    def so_far(self) -> OpenRequest:
-        relay, now = self.relay, monotonic()
-        live = relay.leader.clocks if relay and not relay.leader.ending else None
-        limit = live.allowances.silence.seconds if live else OFF
-        return OpenRequest(
-            request_id=self.request_id,
-            path=clip(self.path) or "",
-            model=clip(self.model),
-            upstream=relay.leader.route.name if relay else None,
-            phase=_phase(relay) if relay else "receiving",
-            attempts=len(relay.attempts) if relay else 0,
-            silence_ms=millis(live.silence(now)) if live else 0,
-            limit_ms=None if limit == OFF else millis(limit),
-            elapsed_ms=millis(now - self.began),
-        )
 
     def finish(self, ended: float) -> tuple[Record, list[Capture]]:
         relay, self.relay = self.relay, None  # this breaks the cycle through the relay's IO
@@ -233,16 +216,3 @@ def _relayed_no_answer(attempt: Attempt) -> bool:
     faults = (Fault.TRUNCATED, Fault.EMPTY, Fault.NOT_A_STREAM, Fault.UPSTREAM_ERROR)
     endings = (attempt.spared, attempt.ending) if attempt.spared else ()
     return any(each and each.fault in faults and not each.relayable for each in endings)
-
-
-def _phase(relay: Relay) -> str:
-    attempt = relay.leader
-    if relay.reply.paused:
-        return "waiting_for_client"
-    if attempt.ending:
-        return "closing" if relay.reply.ended else "backing_off"
-    if attempt.head is None:
-        return "connecting" if attempt.phase is Phase.CONNECTING else "waiting_for_headers"
-    if attempt.watch and attempt.watch.finished:
-        return "finished"
-    return "waiting_for_content" if attempt.watch and not attempt.has_content else "streaming"

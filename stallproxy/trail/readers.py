@@ -1,6 +1,5 @@
 """Handing each record to all that read it."""
 
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Final
@@ -14,14 +13,14 @@ from stallproxy.trail.outbox import Outbox
 from stallproxy.trail.record import Record
 from stallproxy.trail.store import Writer
 
-RECENT_FAULTS: Final = 50
 _QUEUED_CAPTURES: Final = 16
 _log: Final = structlog.get_logger()
 
 
 class Readers:
+    """The trail and the captures, each behind a queue, and whoever else wants the records."""
+
     def __init__(self, settings: Settings, *others: Callable[[Record], None]) -> None:
-        self.recent_faults: deque[Record] = deque(maxlen=RECENT_FAULTS)
         self.outboxes: dict[str, Outbox[Any]] = {}
         self._others = others
         if path := settings.trail_path:
@@ -40,8 +39,6 @@ class Readers:
             )
 
     def add(self, record: Record, captures: list[Capture]) -> None:
-        if record.fault:
-            self.recent_faults.appendleft(record)
         if trail := self.outboxes.get("trail"):
             trail.put(record)
         for each in captures:

@@ -74,6 +74,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class OpenRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """One request that has not ended yet."""
+
     request_id: str
     path: str
     model: str | None
@@ -83,6 +85,17 @@ class OpenRequest(msgspec.Struct, frozen=True, kw_only=True):
     silence_ms: int
     limit_ms: int | None
     elapsed_ms: int
+    client: str | None
+    clock: str | None
+    """The clock that will run out first: `silence` or `progress`."""
+    clock_ms: int
+    clock_limit_ms: int | None
+    suspicion: str
+    """`none`, `quiet` or `near_limit`."""
+    backup: bool
+    """A backup is live."""
+    retry_in_ms: int | None
+    tries: tuple[Try, ...]
 
 
 def stamp(moment: datetime) -> str:

@@ -1,18 +1,15 @@
-"""The own routes: open streams, metrics, and the page."""
+"""The own routes: open streams, and what the page is told."""
 
 import asyncio
 import json
-import os
-import shutil
 
 import pytest
 
 from stallproxy.mock.server import Then, head
-from tests.chat import DONE, REQUEST, ROLE, STOP, say
-from tests.rig import until
+from tests.chat import DONE, ROLE, STOP, say
+from tests.rig import HEALTHY, until
 
 STALL = [head(), say("a"), Then.FREEZE]
-HOSTILE = '<img src=x onerror="document.title=1">"\\'
 
 
 @pytest.mark.parametrize(
@@ -45,45 +42,50 @@ async def test_a_silence_is_logged_once_at_a_third_of_its_limit(rig, logs):
     assert logs[0]["limit_ms"] == 300 and logs[0]["silence_ms"] >= 100
 
 
-CONTRAST = """cells => {
-  const light = (colour) => colour.match(/\\d+/g).slice(0, 3)
-    .map((v, i) => ((v / 255 + 0.055) / 1.055) ** 2.4 * [0.2126, 0.7152, 0.0722][i])
-    .reduce((a, b) => a + b) + 0.05;
-  const paper = light(getComputedStyle(document.body).backgroundColor);
-  const inks = cells.map((cell) => light(getComputedStyle(cell).color) / paper);
-  return [paper, Math.min(...inks.map((ratio) => Math.max(ratio, 1 / ratio)))];
-}"""
+async def streams_when(proxy, test):
+    async with asyncio.timeout(5):
+        while not test(listed := json.loads((await proxy.get("/_stallproxy/streams")).body)):
+            await asyncio.sleep(0.01)
+    return listed
 
 
-@pytest.mark.extra
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-async def test_the_page_in_chromium(rig, scheme):
-    from playwright.async_api import async_playwright, expect
+async def test_a_live_backup_is_listed_with_both_attempts(rig):
+    proxy = await rig([Then.FREEZE], attempts=2, race_after="20ms")
+    asking = asyncio.create_task(proxy.ask(headers={"User-Agent": "claude-cli/2"}))
+    (stream,) = await streams_when(proxy, lambda listed: listed and listed[0]["backup"])
+    assert (stream["client"], [each["backup"] for each in stream["tries"]]) == (
+        "claude",
+        [False, True],
+    )
+    asking.cancel()
 
-    proxy = await rig([head(), say("a")], STALL, token="sesame", gap_timeout="2m")
-    asked = {"body": REQUEST | {"model": HOSTILE}, "headers": {"X-Stallproxy-Token": "sesame"}}
-    await proxy.ask(**asked)
-    async with async_playwright() as playwright:
-        program = os.environ.get("CHROMIUM") or shutil.which("chromium")
-        browser = await playwright.chromium.launch(executable_path=program)
-        page, requests, complaints = await browser.new_page(color_scheme=scheme), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", lambda error: complaints.append(error))
-        async with proxy.open(**asked):
-            await page.goto(f"{proxy.url.with_user('any').with_password('sesame')}/_stallproxy/")
-            await expect(page.locator("#streams td").first).to_have_text(HOSTILE)
-            await expect(page.locator("#streams")).to_contain_text("of 2 min")
-            await expect(page.locator("#faults")).to_contain_text("truncated in mid-answer")
-            paper, contrast = await page.locator("td, th").evaluate_all(CONTRAST)
-            assert (paper > 0.5) is (scheme == "light") and contrast >= 4.5
-        await expect(page.get_by_text("None is open.")).to_be_visible()
-        assert (await page.title(), await page.locator("img").count(), complaints) == (
-            "stallproxy",
-            0,
-            [],
-        )
-        assert all(f"127.0.0.1:{proxy.url.port}/_stallproxy/" in url for url in requests)
-        await proxy.proxy.stop()
-        await expect(page.get_by_role("status")).to_contain_text("does not answer")
-        await browser.close()
+
+async def test_a_stream_that_awaits_its_retry_comes_before_an_older_healthy_one(rig):
+    proxy = await rig(STALL, [head(), DONE], attempts=2, backoff="1h", gap_timeout="5m")
+    async with proxy.open():
+        asking = asyncio.create_task(proxy.ask())
+        listed = await streams_when(proxy, lambda listed: any(s["retry_in_ms"] for s in listed))
+    assert [(each["suspicion"], each["clock"]) for each in listed] == [
+        ("quiet", None),
+        ("none", "silence"),
+    ]
+    asking.cancel()
+
+
+async def test_the_same_problems_are_picked_live_and_from_the_trail(rig, tmp_path):
+    async def problems(proxy):
+        page = json.loads((await proxy.get("/_stallproxy/page.json")).body)
+        return page["faults"], page["fault_count"]
+
+    scripts = [head(429)], HEALTHY, [head(), say("a")], STALL
+    proxy = await rig(*scripts, trail=str(tmp_path / "trail.db"), gap_timeout="900ms")
+    for _ in range(3):
+        await proxy.ask()
+    await proxy.ask(headers={"Upgrade": "websocket"})
+    async with proxy.open():
+        await asyncio.sleep(0.4)
+    await proxy.record(4)
+    live = await problems(proxy)
+    assert [each["outcome"] for each in live[0]] == ["client_gone", "failed", "refused"]
+    await proxy.proxy.stop()
+    assert await problems(await rig(trail=str(tmp_path / "trail.db"))) == live
