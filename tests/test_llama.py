@@ -174,3 +174,23 @@ async def test_a_frozen_server_is_resumed_on_its_fallback(rig, llama):
         first.send_signal(signal.SIGCONT)
         assert "".join(pieces) == "".join(undisturbed), point
         assert (await proxy.record()).outcome == "recovered"
+
+
+@pytest.mark.parametrize("thaws_after", [None, 3.0])
+async def test_racing_gives_the_undisturbed_text_under_the_stock_timeouts(rig, llama, thaws_after):
+    first, second = await llama(), await llama()
+    undisturbed = [piece async for piece in chat(first.url, 96)]
+    settings = {"attempts": 4, "resume": "assistant", "race_after": "2s"}
+    settings |= {"first_timeout": "5m", "gap_timeout": "3m"}
+    fallbacks = json.dumps([{"url": str(second.url)}])
+    proxy, pieces = await rig(upstream=first.url, fallbacks=fallbacks, **settings), []
+    async for piece in chat(proxy.url, 96):
+        pieces.append(piece)
+        if len(pieces) == 10:
+            first.send_signal(signal.SIGSTOP)
+            if thaws_after:
+                asyncio.get_running_loop().call_later(thaws_after, first.send_signal, signal.SIGCONT)
+    record = await proxy.record()
+    print(f"{record.outcome} in {record.duration_ms} ms; the backup was {record.tries[1].race}")
+    assert "".join(pieces) == "".join(undisturbed)
+    assert record.tries[1].backup and (thaws_after or record.outcome == "recovered")

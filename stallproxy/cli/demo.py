@@ -58,6 +58,7 @@ def main(arguments: argparse.Namespace) -> int:
         box=box.SIMPLE_HEAD,
         show_edge=False,
         pad_edge=False,
+        collapse_padding=True,
     )
     for (name, asked), cells in zip(SHOWN.items(), loop.run(_compare()), strict=True):
         note = "*" if asked is _RACED else " (hold=all)" * ("Hold" in asked)

@@ -11,7 +11,8 @@ from stallproxy.mock.server import Mock, Then, head
 from stallproxy.upstream.forwarding import encoding_of
 from tests.agents.frames import DIALECTS, Reply, anthropic, anthropic_message
 
-COMMAND = "echo ran >> ran.txt; printf 'mark%s' ed-output"
+# On a busy machine, Qwen Code loses the output of a command that exits at once.
+COMMAND = "echo ran >> ran.txt; printf 'mark%s' ed-output; sleep 0.5"
 OUTPUT = b"marked-output"
 ANSWER = "The command worked and the answer is forty-two."
 # What Codex asks ChatGPT's backend before it uses a login.
