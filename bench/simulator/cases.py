@@ -172,7 +172,8 @@ class Case:
             return frames + [(frame, _has_call(frame), True) for frame in closes], dice.choice(
                 _ENDS
             )
-        frames = frames[: dice.randint(0, len(frames))]
+        least = 2 if self.dialect == "cohere" else 0  # only its first event shows what it is
+        frames = frames[: dice.randint(least, len(frames))]
         if fault == "skipped-error" and sample.skipped_error:
             return [*frames, (sample.skipped_error, False, False)], dice.choice(_ENDS)
         if fault == "error" and sample.error:

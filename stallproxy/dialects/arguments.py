@@ -24,7 +24,7 @@ class _Scanner:
         if not self.is_json:
             return
         if self.in_escape:
-            text, self.in_escape = text[1:], False
+            text = "\\" + text
         # Whole-string operations, because a loop over 20 MB of characters would stop every stream.
         if "\\" in text:
             text = text.replace("\\\\", "").replace('\\"', "")

@@ -56,3 +56,7 @@ def test_memory_stays_flat_for_a_call_of_twenty_megabytes():
     tracemalloc.stop()
     watch.feed(call('"}') + chunk({}, "tool_calls") + DONE, 0)
     assert peak < 200_000 and watch.verdict().fault is None
+
+
+def test_a_stray_backslash_is_read_the_same_however_it_arrives():
+    assert not are_open("{\\", "}") and not are_open("{\\}")
