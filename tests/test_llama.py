@@ -189,7 +189,9 @@ async def test_racing_gives_the_undisturbed_text_under_the_stock_timeouts(rig, l
         if len(pieces) == 10:
             first.send_signal(signal.SIGSTOP)
             if thaws_after:
-                asyncio.get_running_loop().call_later(thaws_after, first.send_signal, signal.SIGCONT)
+                asyncio.get_running_loop().call_later(
+                    thaws_after, first.send_signal, signal.SIGCONT
+                )
     record = await proxy.record()
     print(f"{record.outcome} in {record.duration_ms} ms; the backup was {record.tries[1].race}")
     assert "".join(pieces) == "".join(undisturbed)

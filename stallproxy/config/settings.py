@@ -92,6 +92,8 @@ def _setting(default: str | None, description: str, **more: Any) -> Any:
 
 
 class Settings(BaseSettings):
+    """Every setting, with its default as a user would write it."""
+
     model_config = SettingsConfigDict(env_prefix=PREFIX, frozen=True, enable_decoding=False)
 
     upstream: BaseUrl | None = _setting(None, "The base URL that the client used before")

@@ -25,6 +25,8 @@ _TYPES: Final = re.compile(
 
 
 class AGUI(Plain):
+    """Follows runs and their tool calls. It ends at `RUN_FINISHED`."""
+
     name = "agui"
     ends_at_eof = False
     is_known = True
@@ -58,7 +60,7 @@ class AGUI(Plain):
             case "RUN_ERROR":
                 self._terminate(event.type)
             case other if not _TYPES.fullmatch(other):
-                self._unknown()
+                self._unknown(data)
         self.patient = self.in_block = bool(self._awaiting_result)
         return Kind.OTHER
 

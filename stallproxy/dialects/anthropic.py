@@ -52,6 +52,8 @@ _NAMED_ERROR: Final = re.compile(rb"(?:^|[\r\n])event: ?error[\r\n]")
 
 
 class Anthropic(Dialect):
+    """Reads numbered blocks. It finishes at a stop reason, and ends at `message_stop`."""
+
     name = "anthropic"
     paths: ClassVar[tuple[str, ...]] = ("/messages",)
     key_header: ClassVar[str | None] = "x-api-key"
@@ -74,7 +76,7 @@ class Anthropic(Dialect):
     def read(self, data: bytes) -> Kind:
         event = _decode(data)
         if event is None:
-            return STRUCTURE if data == b"[DONE]" else self._unknown()
+            return STRUCTURE if data == b"[DONE]" else self._unknown(data)
         match event.type:
             case "content_block_delta":
                 return self._read_piece(event.delta, event.index)
@@ -83,6 +85,7 @@ class Anthropic(Dialect):
                 self.patient = self.in_block = name != "text"
                 self._in_tool_call = name.endswith("tool_use")
                 self.has_call |= name == "tool_use"
+                self._move_to(OPEN)
                 return self._read_piece(event.content_block, event.index)
             case "content_block_stop":
                 self.patient, self.in_block = True, False
@@ -101,7 +104,7 @@ class Anthropic(Dialect):
                 return self._terminate()
             case "error" | "" if event.type or event.error:
                 return self._terminate(event.error or event.type)
-        return self._unknown(event.type)
+        return self._unknown(data)
 
     @classmethod
     def skips_error(cls, raw: bytes) -> bool:

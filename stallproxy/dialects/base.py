@@ -13,7 +13,7 @@ import msgspec
 
 from stallproxy.dialects.arguments import Arguments
 from stallproxy.dialects.clients import UNKNOWN_CLIENT, ClientTraits
-from stallproxy.dialects.payload import as_count, as_text, sse
+from stallproxy.dialects.payload import as_count, as_text, decode_object, dig, sse
 from stallproxy.dialects.request import Body, Request
 
 # A model that loops on whitespace is alive but going nowhere.
@@ -82,14 +82,17 @@ _STOPS: Final = {
     **dict.fromkeys(("stop", "eos", "end_turn", "stop_sequence", "completed"), Stop.PLAIN),
     **dict.fromkeys(("", "tool_calls", "function_call", "tool_use"), Stop.UNEXPLAINED),
 }
-_SPENT_BUDGETS: Final = ("length", "max_tokens", "max_output_tokens")
+_BUDGETS_AND_FILTERS: Final = (
+    *("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"),
+    *("content_filter", "refusal", "safety", "recitation", "prohibited_content"),
+)
 _FAILURES: Final = (
     *("error", "abort", "aborted", "insufficient_system_resource", "network_error"),
     *("malformed_function_call", "malformed_response", "unexpected_tool_call"),
     *("malformed_model_output", "malformed_tool_use"),
 )
 _NOTES: Final = (
-    *("ping", "keepalive", "keep_alive", "keep-alive", "heartbeat"),
+    *("ping", "keepalive", "keep_alive", "keep-alive", "heartbeat", "{}"),
     *("response.keep_alive", "response.metadata", "codex.rate_limits"),
 )
 
@@ -159,6 +162,8 @@ class Failure:
 
 
 class Dialect:
+    """Reads one stream in one format, and writes that format's error and heartbeat."""
+
     name: ClassVar[str]
     paths: ClassVar[tuple[str, ...]] = ()
     """The endings of the request paths that speak it."""
@@ -297,9 +302,9 @@ class Dialect:
             self.blank_run = len(text) - len(text.rstrip())
         return kind
 
-    def _unknown(self, name: object = None) -> Kind:
-        """`name` is the frame's type, which may show that it is a gateway's note or heartbeat."""
-        if name in _NOTES:
+    def _unknown(self, data: bytes) -> Kind:
+        """A frame that is not this dialect's is content, unless it is a gateway's note."""
+        if (dig(decode_object(data), "type") or data[:16].decode("latin-1")) in _NOTES:
             return KEEPALIVE
         self.unknown_frames += 1
         return self._content(Kind.OTHER)
@@ -317,7 +322,7 @@ class Dialect:
         self.failed_finishes.pop(choice, None)
         if failure := next((name for name in names if name in _FAILURES), None):
             self.failed_finishes[choice] = failure
-        self._was_stopped |= self.stop is Stop.DELIBERATE or names[1] in _SPENT_BUDGETS
+        self._was_stopped |= self.stop is Stop.DELIBERATE or names[1] in _BUDGETS_AND_FILTERS
 
     def _move_to(self, stage: Stage) -> None:
         if self.stage < ENDED:

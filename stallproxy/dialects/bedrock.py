@@ -7,6 +7,7 @@ from stallproxy.dialects import eventstream
 from stallproxy.dialects.anthropic import Anthropic
 from stallproxy.dialects.base import (
     FINISHED,
+    OPEN,
     OTHER,
     SEALED_REASONING,
     STRUCTURE,
@@ -97,6 +98,7 @@ class Bedrock(_OnBedrock):
             return self._read_delta(dig(event, "delta"), dig(event, "contentBlockIndex"))
         if (event := chunk.get("contentBlockStart")) is not None:
             self.patient = self.in_block = True
+            self._move_to(OPEN)
             self.has_call |= bool(dig(event, "start", "toolUse"))
             return self._content(TOOL) if dig(event, "start") else STRUCTURE
         if "contentBlockStop" in chunk:
@@ -116,6 +118,7 @@ class Bedrock(_OnBedrock):
         return STRUCTURE
 
     def _read_delta(self, delta: object, index: object) -> Kind:
+        self._move_to(OPEN)
         if (text := dig(delta, "text")) is not None:
             self.patient, self.in_block = self.request.declares_tools, False
             return self._content(TEXT, text) if text else STRUCTURE

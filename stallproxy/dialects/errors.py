@@ -16,7 +16,9 @@ def error_in(document: object) -> dict[str, Any] | None:
     if error := next(filter(None, (dig(document, *place) for place in _PLACES)), None):
         beside = {key: document[key] for key in _LABELS if document.get(key)}  # as xAI has it
         return beside | (error if isinstance(error, dict) else {"message": error})
-    if code := dig(document, "base_resp", "status_code"):  # MiniMax sends 0 for success
+    if (
+        code := dig(document, "base_resp", "status_code")
+    ) and code != "0":  # MiniMax sends 0 for success
         return {"code": code, "message": dig(document, "base_resp", "status_msg")}
     if document.get("object") == "error":  # older vLLM
         return {key: value for key, value in document.items() if key != "object"}

@@ -66,6 +66,8 @@ class LineFramer(Framer):
 
 
 class SSEFramer(Framer):
+    """Server-sent events, which end in a blank line."""
+
     def feed(self, data: bytes) -> list[bytes]:
         pending = self.pending
         if (

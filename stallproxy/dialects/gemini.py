@@ -31,6 +31,7 @@ class _Chunk(msgspec.Struct, rename="camel"):
     candidates: list[_Candidate] | None = None
     prompt_feedback: Any = None
     usage_metadata: Any = None
+    response_id: Any = None
     error: Any = None
     response: "_Chunk | None" = None
 
@@ -40,6 +41,8 @@ _NO_CONTENT: Final = {"text", "thought", "thoughtSignature"}
 
 
 class Gemini(Dialect):
+    """Reads chunks of candidates. It finishes at a finish reason, and has no terminal event."""
+
     name = "gemini"
     paths = (":streamGenerateContent", ":generateContent")
     key_header = "x-goog-api-key"
@@ -70,7 +73,7 @@ class Gemini(Dialect):
         chunk = _decode(data)
         chunk = chunk and (chunk.response or chunk)
         if chunk is None or chunk == _Chunk():
-            return self._unknown()
+            return self._unknown(data)
         if chunk.error:
             return self._terminate(chunk.error)
         thoughts = as_count(dig(chunk.usage_metadata, "thoughtsTokenCount"))

@@ -27,6 +27,8 @@ class _Member(Protocol):
 
 
 class Inflater:
+    """Inflates a compressed body a slice at a time."""
+
     def __init__(self, encoding: str) -> None:
         self._encoding = encoding
         self._member: _Member | None = None

@@ -35,6 +35,8 @@ _decode: Final = Decoder(_Line).decode
 
 
 class Ollama(Dialect):
+    """Reads lines until one says `done`."""
+
     name = "ollama"
     paths = ("/api/chat", "/api/generate")
     media_types = ("application/x-ndjson", "application/ndjson")
@@ -56,7 +58,7 @@ class Ollama(Dialect):
     def read(self, data: bytes) -> Kind:
         line = _decode(data)
         if line is None or (line.done is None and not line.error):
-            return self._unknown()
+            return self._unknown(data)
         kind = self._read_output(line)
         if line.error:
             # Ollama gives only words, for what would have been a 500 before the stream began.

@@ -30,7 +30,7 @@ from stallproxy.dialects.payload import (
     dig,
     sse,
 )
-from stallproxy.dialects.request import Body
+from stallproxy.dialects.request import Body, Request
 
 
 class _Response(msgspec.Struct, gc=False):
@@ -75,8 +75,14 @@ _TOOL_STATES: Final = ("in_progress", "searching", "generating", "interpreting",
 
 
 class Responses(Dialect):
+    """Reads the events of output items. One terminal event both finishes and ends it."""
+
     name = "responses"
     paths = ("/responses",)
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._open_blocks = 0
 
     @classmethod
     def repeatable(cls, body: Body) -> bool:
@@ -93,7 +99,7 @@ class Responses(Dialect):
             return STRUCTURE
         event = _decode(data)
         if event is None:
-            return self._unknown()
+            return self._unknown(data)
         if (number := as_count(event.sequence_number)) is not None:
             self.sequence = number
         if event.type == "error" or (event.error and not event.type):
@@ -102,7 +108,7 @@ class Responses(Dialect):
         if event.type in _OPENINGS or event.type in _TERMINALS:
             return self._read_response(event.type, event.response or _Response())
         if event.type.count(".") < 2 or not event.type.startswith("response."):
-            return self._unknown(event.type)
+            return self._unknown(data)
         return self._read_output(event)
 
     def _read_response(self, name: str, response: _Response) -> Kind:
@@ -129,8 +135,10 @@ class Responses(Dialect):
         if subject == "output_item":
             done = action == "done"
             self.has_call |= _is_client_call(event.item)
-            self.patient = done or dig(event.item, "type") != "message"
-            self.in_block = self.patient and not done
+            is_block = dig(event.item, "type") != "message"
+            self._open_blocks = max(self._open_blocks + (-is_block if done else is_block), 0)
+            self.patient = done or is_block
+            self.in_block = self.patient and self._open_blocks > 0
             return self._read_item(event.item, event.output_index) if done else STRUCTURE
         if subject == "function_call_arguments":
             if action == "delta":

@@ -60,8 +60,8 @@ class Attempt:
         "_body_is_over", "_broken", "_claim", "_dialect", "_frames", "_inflater", "_is_padding",
         "_refusal", "_request", "_sniff_until", "_splice", "_start", "began", "body_is_whole",
         "clocks", "continuation", "continues", "ended", "ending", "had_content", "has_backlog",
-        "head", "hold", "leads", "overflows", "phase", "policy", "raw", "role", "route", "silence",
-        "size", "spared", "watch",
+        "head", "hold", "leads", "observed", "overflows", "phase", "policy", "raw", "role", "route",
+        "silence", "size", "watch",
     )  # fmt: skip
 
     def __init__(
@@ -97,12 +97,12 @@ class Attempt:
         """It is a backup, and its frames no longer fit in memory."""
         self.began, self.ended = now, now
         self.ending: Ending | None = None
-        self.spared: Ending | None = None
+        self.observed: Ending | None = None
         """Under `observe`, the first fault for which it would have been cut."""
         self.had_content = False
-        """Whether it had content when it ended or was spared."""
+        """Whether it had content when it ended, or would have been cut."""
         self.silence = 0.0
-        """Seconds of silence when it ended or was spared."""
+        """Seconds of silence when it ended, or would have been cut."""
         first = allow.for_stream(policy) if request.wants_stream else allow.for_headers(policy)
         self.clocks = Clocks(first, now)
         self._dialect, self._request, self._claim = dialect, request, claims.new()
@@ -262,7 +262,7 @@ class Attempt:
 
     def _refuse(self, ending: Ending, now: float) -> None:
         self._cut(ending, now)
-        if not self.ending:  # it was spared
+        if not self.ending:  # it is only observed
             self._pass_through(now)
 
     def _pass_through(self, now: float) -> None:
@@ -334,14 +334,14 @@ class Attempt:
         if not self.policy.observe:
             return self.end(ending, now)
         self.clocks.stop()
-        if ending.fault and not self.spared:
+        if ending.fault and not self.observed:
             self._note_state(now)
-            self.spared = ending
+            self.observed = ending
         if self.watch and self.watch.ending:
             self.has_backlog = False
             self._pass_through(now)
         return None
 
     def _note_state(self, now: float) -> None:
-        if not self.spared:
+        if not self.observed:
             self.had_content, self.silence = self.has_content, self.clocks.silence(now)

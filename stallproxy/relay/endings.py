@@ -23,6 +23,8 @@ STALLS: Final = (Fault.STALLED, Fault.NO_PROGRESS)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Ending:
+    """How an attempt ended, with all that a retry or an error message needs of it."""
+
     fault: Fault | None = None
     status: int = 502
     """The fault's HTTP status, for a client that has had none yet."""

@@ -48,7 +48,7 @@ def carried_error(error: object, *, relayable: bool = True) -> Ending:
         fault=Fault.UPSTREAM_ERROR,
         status=status,
         what="the upstream's stream carried an error",
-        quote=as_text(error) or error_message(error),
+        quote=_words(error) or None,
         relayable=relayable,
         is_lasting=not is_transient(status),
         original=error if isinstance(error, dict) and not is_transient(status) else None,
@@ -84,7 +84,7 @@ def http_error(head: Head, body: bytes, *, from_fallback: bool) -> Ending:
         http_error=True,
         is_lasting=is_lasting,
         original=error if is_lasting else None,
-        retry_after=_retry_after(head),
+        retry_after=math.inf if _is_spent(error) else _retry_after(head),
     )
 
 
@@ -105,8 +105,7 @@ def _labels(error: object) -> list[str]:
 
 def _is_spent(error: object) -> bool:
     """Whether the quota is spent or the context is full."""
-    words = as_text(error) or error_message(error) or ""
-    return any(map(_SPENT.search, _labels(error))) or bool(_FULL_WORDS.search(words))
+    return any(map(_SPENT.search, _labels(error))) or bool(_FULL_WORDS.search(_words(error)))
 
 
 def _status_of(error: object) -> int:
@@ -116,11 +115,14 @@ def _status_of(error: object) -> int:
         return 400
     if number := next((label for label in labels if re.fullmatch(r"[45]\d\d", label)), None):
         return int(number)
-    if any(map(_INVALID.search, labels)):
-        return 400
-    words = as_text(error) or error_message(error) or ""
-    passing = any(map(_PASSING_NAMES.search, labels)) or _PASSING_WORDS.search(words)
-    return 503 if passing else 400
+    for label in labels:
+        if _INVALID.search(label) or _PASSING_NAMES.search(label):
+            return 400 if _INVALID.search(label) else 503
+    return 503 if _PASSING_WORDS.search(_words(error)) else 400
+
+
+def _words(error: object) -> str:
+    return as_text(error) or error_message(error) or ""
 
 
 def _retry_after(head: Head) -> float:

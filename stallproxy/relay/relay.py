@@ -72,7 +72,7 @@ class Relay:
     def on_start(self, now: float) -> None:
         if self._request.wants_stream and self._dialect.is_known:
             self.reply.await_stream()
-        self._retry(now)
+        self._begin_planned(now)
         self._advance(now)
 
     def on_connected(self, attempt: Attempt, connected: bool, now: float) -> None:
@@ -90,9 +90,9 @@ class Relay:
     def on_bytes(self, attempt: Attempt, data: bytes, now: float) -> None:
         allowances = attempt.clocks.allowances
         attempt.on_bytes(data, now)
-        # Most reads only add frames to a stream. Every change of phase brings new allowances.
-        same_phase = attempt.clocks.allowances is allowances and not attempt.ending
-        if not same_phase or self.race.backup or attempt.raw or attempt.has_backlog:
+        # Most reads only add frames to a stream. Any other change brings new allowances.
+        is_routine = attempt.clocks.allowances is allowances and not attempt.ending
+        if not is_routine or self.race.backup or attempt.raw or attempt.has_backlog:
             self._advance(now)
         elif frames := attempt.releasable():
             self._send(frames, now)
@@ -111,7 +111,7 @@ class Relay:
         if self.reply.ended:
             return
         if now >= self.retry_at:
-            self._retry(now)
+            self._begin_planned(now)
         elif now >= self.race.hedge_at:
             self._hedge(now)
         elif now >= self._next_backup(now):
@@ -292,8 +292,8 @@ class Relay:
                 self._send([notice], now)
         self._announce("retry", plan, now)
 
-    def _retry(self, now: float) -> None:
-        """Begin the planned attempt, which may be the first."""
+    def _begin_planned(self, now: float) -> None:
+        """Begin the first attempt, or a retry that is due."""
         self.retry_at = OFF
         self.race.hedge_at = now + self._policy.hedge_after if self._seam else OFF
         self._lead(self._begin(Role.IN_TURN, self._plan, now))

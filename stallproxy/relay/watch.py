@@ -40,7 +40,7 @@ class Watch:
     """
 
     __slots__ = (
-        "_clocks", "_framer", "_goes_on_after_finish", "_phase", "_policy", "_stray_error",
+        "_clocks", "_framer", "_goes_on_after_finish", "_mode", "_policy", "_stage", "_stray_error",
         "always_gives_reason", "chunks", "content_frames", "continues", "ending",
         "first_content_at", "flaw", "half_frame", "most", "reader", "sentinel",
     )  # fmt: skip
@@ -65,7 +65,10 @@ class Watch:
         self._stray_error: str | None = None
         self._policy = policy
         self._clocks = clocks
-        self._phase = (False, False, False, OPEN)
+        self._stage = OPEN
+        """Where the stream stood before the frame that is being read."""
+        self._mode = (False, False, False)
+        """Whether it has had content, is patient, and is in a block. These set the allowances."""
         self._goes_on_after_finish = False
 
     @property
@@ -160,10 +163,10 @@ class Watch:
         if kind > self.most:
             self.most = kind
         stage = reader.stage
-        phase = (self.first_content_at is not None, reader.patient, reader.in_block, stage)
-        if phase != self._phase or stage is FINISHED:
+        mode = (self.first_content_at is not None, reader.patient, reader.in_block)
+        if mode != self._mode or stage is not self._stage or stage is FINISHED:
             stage = self._judge(raw, kind)
-            self._enter(phase, now)
+            self._set_clocks(mode, now)
         elif self.flaw:
             stage = SUSPECT
         return Frame(
@@ -172,11 +175,12 @@ class Watch:
 
     def _judge(self, raw: bytes, kind: Kind) -> Stage:
         """Look at a frame that may close the answer, and give the stage that it should carry."""
-        reader, before = self.reader, self._phase[-1]
-        self._goes_on_after_finish |= before is FINISHED and kind >= REASONING
+        reader, before = self.reader, self._stage
+        goes_on = kind >= REASONING or reader.stage < FINISHED
+        self._goes_on_after_finish |= before is FINISHED and goes_on
         if reader.stage is FAILED:
-            self.flaw = None
-            if before < FINISHED and reader.skips_error(raw):
+            was_whole, self.flaw = before >= FINISHED and self.has_content and not self.flaw, None
+            if not was_whole and reader.skips_error(raw):
                 self.ending = carried_error(reader.error, relayable=False)
         elif reader.stage < FINISHED:
             self.flaw = None
@@ -184,16 +188,16 @@ class Watch:
             self._find_flaw()
             if self.flaw and reader.stage is ENDED and not (verdict := self.verdict()).relayable:
                 self.ending = verdict
-        is_suspect = self.flaw or (reader.stage is FINISHED and reader.awaits_usage(self.most))
-        return SUSPECT if is_suspect else reader.stage
+        awaits_usage = reader.stage is FINISHED and not goes_on and reader.awaits_usage(self.most)
+        return SUSPECT if self.flaw or awaits_usage else reader.stage
 
     def _find_flaw(self) -> None:
-        if self._phase[-1] < ENDED:
+        if self._stage < ENDED:
             flaw = self.reader.flaw(self.most)
-            is_habit = flaw is Flaw.NO_FINISH_REASON and not self.always_gives_reason(
+            is_excused = flaw is Flaw.NO_FINISH_REASON and not self.always_gives_reason(
                 self.reader.name
             )
-            self.flaw = None if is_habit else flaw
+            self.flaw = None if is_excused else flaw
 
     def _bare_json(self, raw: bytes) -> bytes:
         stray = self._framer.stray(raw) if self.reader.reads_bare_json else b""
@@ -203,16 +207,17 @@ class Watch:
         """Clients skip what is outside the framing's rules, so an error there needs our words."""
         document = decode_object(stray)
         error = error_in_field(stray) or (error_in(document) if self.chunks else None)
-        is_whole = self.finished and not self.flaw
+        is_whole = self.finished and self.has_content and not self.flaw
         if error and self.reader.is_known and not is_whole:
             self.ending = carried_error(error, relayable=False)
         quote = error_message(document)
         self._stray_error = quote or self._stray_error
         return KEEPALIVE if quote else OTHER
 
-    def _enter(self, phase: tuple[bool, bool, bool, Stage], now: float) -> None:
-        policy, was_finished = self._policy, self._phase[-1] >= FINISHED
-        content, patient, in_block, stage = self._phase = phase
+    def _set_clocks(self, mode: tuple[bool, bool, bool], now: float) -> None:
+        policy, was_finished = self._policy, self._stage >= FINISHED
+        content, patient, in_block = self._mode = mode
+        stage = self._stage = self.reader.stage
         if stage < FINISHED:
             allowances = allow.for_stream(
                 policy, content=content, patient=patient, in_block=in_block

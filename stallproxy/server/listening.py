@@ -19,6 +19,8 @@ _LINGER: Final = 3.0
 
 
 class Listening:
+    """A listening socket and the connections that it has accepted."""
+
     def __init__(
         self,
         handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],

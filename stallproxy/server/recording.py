@@ -51,9 +51,9 @@ class Recording:
     def log_fault(self, attempt: Attempt) -> None:
         facts = {"request_id": self.request_id, "model": clip(self.model)}
         facts["upstream"] = attempt.route.name
-        if (ending := attempt.spared or attempt.ending) and ending.fault:
+        if (ending := attempt.observed or attempt.ending) and ending.fault:
             facts |= {"fault": str(ending.fault), "what": printable(ending.what)}
-            _log.warning("observed" if attempt.spared else "fault", **facts, advice=ending.advice)
+            _log.warning("observed" if attempt.observed else "fault", **facts, advice=ending.advice)
         elif (head := attempt.head) and head.media_type == "text/html" and 300 <= head.status < 500:
             what = f"the upstream answered {head.status} with a web page"
             _log.warning("hint", **facts, what=what, advice=CHECK_BASE_URL)
@@ -184,7 +184,7 @@ def _outcome(relay: Relay) -> Outcome:
 
 
 def _fault(attempt: Attempt) -> Fault | None:
-    ending = attempt.spared or attempt.ending
+    ending = attempt.observed or attempt.ending
     return ending.fault if ending else None
 
 
@@ -203,7 +203,7 @@ def _time_in_stalls(relay: Relay, outcome: Outcome) -> float:
     total, counted_until = 0.0, -OFF
     for attempt in sorted(stalled, key=lambda each: each.ended):
         quiet = quiet_time(attempt.clocks, attempt.ended)
-        if attempt.spared:  # under `observe` the stream may have gone on after its stall
+        if attempt.observed:  # under `observe` the stream may have gone on after its stall
             waits = attempt.clocks.longest.values()
             quiet = max(quiet, *(max(each.silence, each.progress) for each in waits))
         total += min(quiet, attempt.ended - counted_until)  # a hedge stalls beside its leader
@@ -214,5 +214,5 @@ def _time_in_stalls(relay: Relay, outcome: Outcome) -> float:
 def _relayed_no_answer(attempt: Attempt) -> bool:
     """Under `observe`, a reply can be relayed to its end and still be no answer."""
     faults = (Fault.TRUNCATED, Fault.EMPTY, Fault.NOT_A_STREAM, Fault.UPSTREAM_ERROR)
-    endings = (attempt.spared, attempt.ending) if attempt.spared else ()
+    endings = (attempt.observed, attempt.ending) if attempt.observed else ()
     return any(each and each.fault in faults and not each.relayable for each in endings)

@@ -28,6 +28,8 @@ def is_problem(record: Record) -> bool:
 
 
 class History:
+    """Counts each record that ends, and adds the earlier problems from the trail."""
+
     def __init__(self, trail: Path | None) -> None:
         self.began = stamp(datetime.now(UTC))
         self.outcomes: Counter[str] = Counter()

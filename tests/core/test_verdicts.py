@@ -115,6 +115,11 @@ WHOLE = {
     "failure taken back": (CHAT, say("a") + chunk({}, "abort") + say("b") + STOP + DONE),
     "another choice spent": (CHAT, call("{", "f") + chunk({}, "length") + choice(1, {}, "stop")),
     "usage alone": (CHAT, say("a") + spent(1)),
+    "a note after the usage": (CHAT, say("a") + spent(1) + sse({"choices": [], "cost": "0"})),
+    "late citations": (CHAT, say("a") + STOP + chunk({"annotations": [{}]})),
+    "native filter": (CHAT, call(HALF, "f") + native("tool_calls", "refusal") + DONE),
+    "usage twice": (CHAT, call(HALF, "f") + CALLED + spent(16) + sse({"usage": {"cost": 1}})),
+    "minimax success as text": (CHAT, say("a", base_resp={"status_code": "0"}) + STOP),
     "minimax success": (CHAT, say("a", base_resp={"status_code": 0}) + STOP),
     "groq usage": (CHAT, say("a", x_groq={"id": "1"}) + STOP),
     "error field after the finish": (CHAT, say("a") + STOP + b"error: late\n\n" + DONE),
@@ -204,6 +209,7 @@ def test_a_last_error_gets_its_blank_line_unless_it_is_geminis_bare_json():
         ({"code": "The service is currently unavailable"}, True),
         ({"code": 503, "type": "invalid_request_error"}, True),
         ({"type": "throttlingException"}, True),
+        ({"code": "rate_limit_exceeded", "type": "invalid_request_error"}, True),
         ({"code": 400, "message": "overloaded"}, False),
         ({"type": "invalid_request_error", "message": "request timeout must be positive"}, False),
         ({"code": 429, "type": "usage_limit_reached"}, False),
@@ -233,7 +239,8 @@ def test_each_vendors_passing_error_is_transient(path, frame):
     ("path", "note"),
     [
         (RESPONSES, events("response.keep_alive", "response.metadata", "codex.rate_limits")),
-        (MESSAGES, events("keepalive")),
+        (MESSAGES, events("keepalive") + b"event: ping\ndata: {}\n\ndata: keepalive\n\n"),
+        (GEMINI, events("ping") + sse({"modelVersion": "m", "responseId": "1"})),
         (CHAT, events("heartbeat") + b"data: keep-alive\n\n"),
     ],
 )
@@ -290,3 +297,9 @@ def test_the_model_is_found_in_the_path_or_the_wrapper(path):
 )
 def test_a_batch_of_prompts_multiplies_the_choices(prompt, choices):
     assert asked(PATHS["completions"], {"prompt": prompt, "n": 2}).choices == choices
+
+
+@pytest.mark.parametrize("before", [say("a") + chunk({}, "error"), call("{", "f") + CALLED, STOP])
+def test_a_skipped_error_after_a_broken_finish_is_raised(before):
+    result = played(CHAT, before + sse({"base_resp": {"status_code": 1013}}) + DONE)
+    assert not result.ending.relayable and DONE not in result.sent

@@ -9,7 +9,7 @@ from stallproxy.mock.samples import PATHS, SAMPLES, typed
 from stallproxy.mock.server import Then, head
 from stallproxy.relay.endings import Fault
 from stallproxy.upstream.routing import HABIT_AFTER, Router
-from tests.chat import DONE, REQUEST, ROLE, STOP, WHOLE, call, chunk, say, spent, think
+from tests.chat import DONE, PING, REQUEST, ROLE, STOP, TOOLS, WHOLE, call, chunk, say, spent, think
 from tests.relay.scene import Scene
 
 JSON = head(200, "application/json")
@@ -207,3 +207,35 @@ def test_bedrock_is_retried_before_content():
     whole = [*opening, *sample.content, *sample.closing]
     scene = Scene([*opening, Then.FREEZE], [*opening, sample.error], whole, path=PATHS["bedrock"])
     assert scene.answer.body == b"".join(whole[1:])
+
+
+def test_an_upstream_whose_quota_is_spent_is_not_asked_again():
+    scene = Scene(*[refusal(429, {"code": "insufficient_quota"})] * 4, fallback=True)
+    assert scene.answer.status == 429 and len(scene.sockets) == 2
+
+
+def test_a_block_that_opens_after_a_stop_reason_takes_it_back():
+    sample = SAMPLES["anthropic"](["a"])
+    block = typed("content_block_start", index=1, content_block={"type": "tool_use", "input": {}})
+    first = [*sample.opening, *sample.content, *sample.closing[:2], block]
+    scene = Scene([head(), *first, 100.0, *sample.closing], path=PATHS["anthropic"])
+    assert scene.answer.body == b"".join(first + sample.closing)
+
+
+def test_patience_lasts_until_every_parallel_call_is_done():
+    added, done = (
+        typed(f"response.output_item.{each}", item={"type": "function_call"})
+        for each in ("added", "done")
+    )
+    scene = Scene([head(), added, added, done, *[100.0, PING] * 30], path=PATHS["responses"])
+    assert scene.at(1900).spans == [(0, 1800)]
+
+
+def test_mistrals_text_parts_get_the_patience_of_text():
+    frames = [chunk({"content": [{"type": "text", "text": "a"}]}), STOP]
+    scene = Scene([head(), frames[0], 300.0, frames[1]], body=REQUEST | TOOLS)
+    assert scene.answer.body == b"".join(frames)
+
+
+def test_reasoning_that_carries_a_stop_on_every_chunk_is_not_held():
+    assert Scene([head(), think("So", finish="stop"), Then.FREEZE]).at(1).sent

@@ -19,6 +19,8 @@ _LAST_COMMA: Final = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
 
 @dataclass
 class Launch:
+    """A command that is about to run, with the environment and files that it will see."""
+
     argv: list[str]
     environ: dict[str, str]
     folder: Path

@@ -77,6 +77,8 @@ _decode: Final = Decoder(_Chunk).decode
 
 
 class Chat(Dialect):
+    """Reads chunks of choices. It finishes when every choice has a reason, and ends at `[DONE]`."""
+
     name = "chat"
     paths = ("/chat/completions",)
     sentinel = b"data: [DONE]\n\n"
@@ -99,12 +101,12 @@ class Chat(Dialect):
             return self._terminate()
         chunk = _decode(data)
         if chunk is None:
-            return self._unknown(data[:16].decode("latin-1"))
+            return self._unknown(data)
         if self.identity is None and chunk.id:
             self.identity = {"id": chunk.id, "created": chunk.created, "model": chunk.model}
-        self.may_end = False
         if chunk.usage:
             self._read_usage(chunk.usage)
+        if chunk.usage or chunk.choices:
             self.may_end = not chunk.choices  # only the last chunk has usage alone
         kind = STRUCTURE
         for choice in chunk.choices or ():
@@ -140,7 +142,7 @@ class Chat(Dialect):
         elif chunk.choices is None:
             is_ours = chunk.id or chunk.usage or chunk.prompt_progress or data == b"{}"
             if chunk.type is not None or not is_ours:
-                return self._unknown(chunk.type)
+                return self._unknown(data)
         return None
 
     def _read_progress(self, progress: object) -> Kind:
@@ -165,7 +167,7 @@ class Chat(Dialect):
         if reason := choice.finish_reason:
             self._finish(str(reason), choice.native_finish_reason, choice.index or 0)
             self._mark_choice(choice.index or 0, done=True)
-        elif (choice.index or 0) != self._open_choice:
+        elif (choice.index or 0) != self._open_choice and not _only_annotates(choice, kind):
             self._continue_choice(choice.index or 0, kind)
         return kind
 
@@ -210,6 +212,7 @@ class Chat(Dialect):
             return self._content(OTHER)
         if not (value := dig(part, name)):
             return STRUCTURE
+        self.patient = name == "text" and self.request.declares_tools
         return self._content(OTHER if name == "text" else SEALED_REASONING, value)
 
     def _read_call(self, call: Any, choice: int | str | None) -> bool:
@@ -226,7 +229,8 @@ class Chat(Dialect):
 
     def _read_usage(self, usage: object) -> None:
         self._has_usage = True
-        self.output_tokens = as_count(dig(usage, "completion_tokens"))
+        if (tokens := as_count(dig(usage, "completion_tokens"))) is not None:
+            self.output_tokens = tokens
         details = dig(usage, "completion_tokens_details")
         self.reasoning_tokens = as_count(dig(details, "reasoning_tokens"))
 
@@ -239,3 +243,14 @@ class Chat(Dialect):
     def _empty_chunk(cls) -> dict[str, Any]:
         choice = {"index": 0, "delta": {}, "finish_reason": None}
         return {"object": "chat.completion.chunk", "choices": [choice]}
+
+
+def _only_annotates(choice: _Choice, kind: Kind) -> bool:
+    """Citations may follow a finish reason without taking it back."""
+    delta = choice.delta
+    return (
+        kind is OTHER
+        and isinstance(delta, _Delta)
+        and bool(delta.annotations)
+        and not delta.content
+    )
