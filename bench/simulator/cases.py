@@ -142,7 +142,7 @@ class Case:
             waits.note(is_content)
         if fault == "stall-mid-frame" and not packer and self.dialect != "agui_protobuf":
             yield script.sample.closing[0][:15] if script.sample.closing else b"data", b"", False
-        if fault == "keepalives" and (keepalive := _keepalive(script.sample)) and not packer:
+        if fault == "keepalives" and (keepalive := keepalive_of(script.sample)) and not packer:
             step = min(self.policy.first_timeout, self.policy.gap_timeout) * 0.9
             for _ in range(int(self.policy.progress_timeout * self.policy.patience / step) + 2):
                 yield from ((step, b"", False), (keepalive, keepalive, False))
@@ -156,7 +156,7 @@ class Case:
             for frame in sample.opening
         ]
         frames = opening + [(frame, True, False) for frame in sample.content]
-        if (keepalive := _keepalive(sample)) and dice.random() < 0.3:
+        if (keepalive := keepalive_of(sample)) and dice.random() < 0.3:
             frames.insert(dice.randint(0, len(frames)), (keepalive, False, False))
         if fault is None:
             closing = [(frame, False, at > 0) for at, frame in enumerate(sample.closing)]
@@ -266,7 +266,7 @@ def _no_stream(fault: str | None, dice: Random) -> list[Event]:
     return [head(200, "application/json"), DOCUMENT[:9], *(broken if fault else rest)]
 
 
-def _keepalive(sample: Sample) -> bytes | None:
+def keepalive_of(sample: Sample) -> bytes | None:
     """It is spelled differently from the proxy's own heartbeat."""
     return sample.keepalive and sample.keepalive.replace(b'":"ping', b'": "ping')
 

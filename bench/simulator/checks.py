@@ -5,7 +5,7 @@ import re
 from itertools import accumulate
 from typing import Final
 
-from bench.simulator.cases import ARGUMENTS, DOCUMENT, REFUSAL, WORDS, Case
+from bench.simulator.cases import ARGUMENTS, DOCUMENT, REFUSAL, WORDS, Case, keepalive_of
 from bench.simulator.world import Socket, Wire, World, Write
 from stallproxy.config.units import OFF
 from stallproxy.dialects.shape import Head
@@ -179,6 +179,10 @@ def _check_one_attempt(case: Case, relayed: bytes) -> tuple[bool, bool]:
             says_so = b"malformed_" in begun.lower()  # Gemini's and Bedrock's finish is relayed
             is_whole = begun == sent or b"messageStop" in begun  # a shutdown may lose its usage
             fits.append((script.fault is None and is_whole, begun != relayed or says_so))
+    # A hold that overflows lets an earlier attempt's keep-alives out, and those bind nobody.
+    keepalive = next((keepalive_of(each.sample) for each in case.scripts.values()), None)
+    if not fits and keepalive and relayed.startswith(keepalive):
+        return _check_one_attempt(case, relayed.removeprefix(keepalive))
     assert fits or not relayed, "half a frame went out, or frames of two attempts were mixed"
     return max(fits, default=(False, False))
 
