@@ -79,7 +79,7 @@ class Attempt:
         self.continuation: Continuation | None = None
         """What it asks for in place of the client's request, if it resumes an answer."""
         self.continues = False
-        """The client has content from an earlier attempt, so this one may have nothing to add."""
+        """The client has text from an earlier attempt, so this one may have nothing to add."""
         self.role = role
         self.leads = False
         """Until it does, it keeps all its frames."""

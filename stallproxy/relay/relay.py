@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from stallproxy.config.policy import Policy
 from stallproxy.config.units import OFF, millis
 from stallproxy.dialects import Continuation, Seam, Splicer
-from stallproxy.dialects.base import REASONING, Dialect, Failure, Frame, Seen
+from stallproxy.dialects.base import TEXT, Dialect, Failure, Frame, Seen
 from stallproxy.dialects.request import Request
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.attempt import Attempt, Phase, Role
@@ -309,7 +309,7 @@ class Relay:
             policy = replace(policy, first_timeout=policy.first_timeout * plan.stretch)
         attempt = Attempt(role, plan.route, policy, self._dialect, self._request, self._claims, now)
         attempt.continuation = plan.continuation
-        attempt.continues = self.reply.seen.most >= REASONING
+        attempt.continues = self.reply.seen.most >= TEXT
         self.attempts.append(attempt)
         self._open.append(attempt)
         plan.route.begin(attempt)

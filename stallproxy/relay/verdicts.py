@@ -6,7 +6,7 @@ from stallproxy.relay.refusals import carried_error
 
 
 def verdict_on(reader: Dialect, most: Kind, flaw: Flaw | None, *, continues: bool) -> Ending:
-    """`continues` says that the client has content from an earlier attempt."""
+    """`continues` says that the client has text from an earlier attempt."""
     if reader.error:
         return carried_error(reader.error)
     if flaw:

@@ -52,7 +52,7 @@ class Watch:
         self.most = KEEPALIVE
         self.chunks = self.content_frames = 0
         self.continues = False
-        """The client has content from an earlier attempt, so this one may have nothing to add."""
+        """The client has text from an earlier attempt, so this one may have nothing to add."""
         self.always_gives_reason: Callable[[str], bool] = lambda dialect: False
         """Whether this model's answers have all had a finish reason of late."""
         self.first_content_at: float | None = None

@@ -66,13 +66,14 @@ def test_what_cannot_be_taken_back_is_an_error(frame, asked):
     assert (scene.answer.fault, len(scene.sockets)) == ("truncated", 1)
 
 
-def test_after_content_an_empty_attempt_is_believed_only_if_it_gives_a_reason():
-    scene = Scene(THINKING, [head(), DONE], [head(), AGAIN, STOP, spent(0), DONE], attempts=4)
+BEGUN = [head(), ROLE, say("One"), say(" two ")]
+
+
+def test_after_text_an_empty_attempt_is_believed_only_if_it_gives_a_reason():
+    nothing_to_add = [head(), AGAIN, STOP, spent(0), DONE]
+    scene = Scene(BEGUN, [head(), DONE], nothing_to_add, attempts=4, resume="assistant")
     assert scene.answer.body.endswith(STOP + spent(0) + DONE)
     assert scene.faults == ["truncated", "empty", None]
-
-
-BEGUN = [head(), ROLE, say("One"), say(" two ")]
 
 
 @pytest.mark.parametrize(

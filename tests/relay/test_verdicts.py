@@ -239,3 +239,8 @@ def test_mistrals_text_parts_get_the_patience_of_text():
 
 def test_reasoning_that_carries_a_stop_on_every_chunk_is_not_held():
     assert Scene([head(), think("So", finish="stop"), Then.FREEZE]).at(1).sent
+
+
+def test_an_empty_retry_after_reasoning_is_no_answer():
+    cut, empty = [head(), ROLE, think("So"), Then.RESET], [head(), ROLE, STOP, spent(0), DONE]
+    assert Scene(cut, empty, HEALTHY).answer.deltas() == "Good day"
