@@ -40,4 +40,5 @@ def _tune_malloc() -> None:
             # glibc reserves 64 MiB for each thread's own heap, which counts against `ulimit -v`.
             mallopt(_M_ARENA_MAX, 1)
             # Left alone, this rises with use, and large buffers no longer go back to the system.
-            mallopt(_M_MMAP_THRESHOLD, 2**19)
+            # Each TLS connection has one of exactly this size.
+            mallopt(_M_MMAP_THRESHOLD, 2**18)

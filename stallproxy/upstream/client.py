@@ -81,6 +81,7 @@ class Tap(sockets.Front, asyncio.BufferedProtocol):
 
     def _pass_loss_on(self, error: Exception | None) -> None:
         self.behind.connection_lost(error)
+        del self.transport  # uvloop's TLS keeps our methods, and that cycle would keep its buffers
         if told := self.listener:
             self.listener = None
             told.lost(error)

@@ -1,6 +1,7 @@
 """TLS, outbound proxies, flow control, and what is left of a socket afterwards."""
 
 import asyncio
+import gc
 import socket
 import ssl
 from contextlib import suppress
@@ -256,3 +257,18 @@ async def test_the_command_trusts_the_systems_store(rig, private, tmp_path):
     argv = ("--upstream", (await rig.serve(HEALTHY, tls=private.tls)).url, "--attempts=1")
     async with launched(tmp_path, *argv, SSL_CERT_FILE=str(private.bundle)) as (_, proxy):
         assert (await proxy.ask()).body == WHOLE
+
+
+async def test_a_closed_tls_connection_is_freed_without_the_garbage_collector(rig, private):
+    def taps():
+        return sum(isinstance(each, client.Tap) for each in gc.get_objects())
+
+    proxy = await rig([head(), say("a"), Then.RESET], tls=private.tls, ca_bundle=private.bundle)
+    gc.collect()
+    gc.disable()
+    try:
+        before = taps()
+        await proxy.ask()
+        await until(lambda: taps() <= before, seconds=3)
+    finally:
+        gc.enable()
