@@ -16,7 +16,7 @@ from yarl import URL
 from bench.rig import Running, server_tls, stallproxy, verdict
 from stallproxy.cli import loop
 from stallproxy.mock.faults import FAULTS, script
-from stallproxy.mock.samples import PATHS, SAMPLES, WORDS, Sample
+from stallproxy.mock.samples import DONE, PATHS, SAMPLES, WORDS, Sample
 from stallproxy.mock.server import Mock, Step, Visit
 from stallproxy.trail import store
 
@@ -75,6 +75,11 @@ class Case:
             return "healthy" if body == whole else "BAD: a healthy stream was cut or changed"
         if body.endswith(whole) and body.count(sample.content[0]) == whole.count(sample.content[0]):
             return "recovered"
+        is_spliced = self.dialect == "chat" and "stall-in-reasoning" in self.faults
+        if is_spliced and body.endswith(DONE):  # its chunks were rewritten, so its text is compared
+            text = b"".join(re.findall(rb'"content":"(.*?)"', body))
+            if text == b"".join(re.findall(rb'"content":"(.*?)"', whole)):
+                return "recovered"
         says_so = (sample.error and sample.error in body) or b"malformed_" in body.lower()
         if status >= 400 or b"stallproxy: " in body or says_so:
             return "error"
@@ -85,6 +90,8 @@ class Case:
 class Soak:
     def __init__(self, seed: int) -> None:
         self.results: Counter[str] = Counter()
+        self.longest_pause = 0.0
+        """Of this process. One as long as a timeout turns healthy streams into real stalls."""
         self._seed = seed
         self._open: dict[int, Case] = {}
 
@@ -113,8 +120,16 @@ class Soak:
                 self.results[result] += 1
                 del self._open[number]
 
+        watching = asyncio.create_task(self._watch_pauses())
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
             await asyncio.gather(*(client(session) for _ in range(AT_ONCE)))
+        watching.cancel()
+
+    async def _watch_pauses(self) -> None:
+        while True:
+            due = monotonic() + 0.05
+            await asyncio.sleep(0.05)
+            self.longest_pause = max(self.longest_pause, monotonic() - due)
 
 
 async def _play(session: aiohttp.ClientSession, base: URL, case: Case) -> str:
@@ -175,6 +190,7 @@ async def main(count: int, seed: int, tls: bool) -> None:
         errors = re.findall(r'.*"level": "error".*', (proxy.folder / "log").read_text())
     await mock.stop()
     print(f"{count:,} requests in {monotonic() - began:.0f} s: {dict(soak.results)}")
+    print(f"the upstream's own longest pause: {soak.longest_pause:.2f} s")
     print(f"after warm-up: {warm}\nat the end:    {end}", *errors[:3], sep="\n")
     grown = end.pop("memory_kib") / warm.pop("memory_kib")
     verdict(

@@ -5,7 +5,7 @@ import errno
 import socket
 from collections.abc import Awaitable, Callable
 from ssl import SSLContext
-from typing import Any, Final, cast
+from typing import Any, Final
 
 from aiohttp import web
 from yarl import URL
@@ -64,9 +64,9 @@ class Listening:
         await self._server.shutdown(0.1)
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
-        if http.transport is None:
+        peer = http.transport and http.transport.get_protocol()
+        if not isinstance(peer, Peer):
             raise asyncio.CancelledError  # the client has left already
-        peer = cast(Peer, http.transport.get_protocol())
         peer.set_handled(True)
         try:
             response = await self._handler(http)

@@ -99,5 +99,10 @@ class _Bridge(logging.Handler):
         if type(error).__module__ == "aiohttp.http_exceptions":
             # Its text quotes the offending line, which may hold a key.
             _log.warning("a client sent invalid HTTP", error=type(error).__name__)
-        else:
+        elif not _is_about_an_abandoned_connect(record.getMessage(), error):
             _log.log(level, record.getMessage(), logger=record.name, exc_info=error)
+
+
+def _is_about_an_abandoned_connect(message: str, error: BaseException | None) -> bool:
+    """uvloop calls it fatal when a connect is cancelled just as its TLS handshake ends."""
+    return message.startswith("Fatal error on SSL") and "the handler is closed" in str(error)
