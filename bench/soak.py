@@ -20,15 +20,17 @@ from stallproxy.mock.samples import DONE, PATHS, SAMPLES, WORDS, Sample
 from stallproxy.mock.server import Mock, Step, Visit
 from stallproxy.trail import store
 
+AT_ONCE = 200
+TIMEOUT = 3.0
+"""It covers connecting, and a slow core needs over a second for `AT_ONCE` TLS handshakes."""
 SETTINGS = {
-    "first_timeout": "1s",
-    "gap_timeout": "1s",
-    "progress_timeout": "2s",
-    "heartbeat": "1500ms",
+    "first_timeout": f"{TIMEOUT}s",
+    "gap_timeout": f"{TIMEOUT}s",
+    "progress_timeout": f"{2 * TIMEOUT}s",
+    "heartbeat": f"{1.5 * TIMEOUT}s",
     "backoff": "50ms",
 }
-AT_ONCE = 200
-HANG = 30.0
+HANG = 20 * TIMEOUT
 READERS = {"prompt": 84.5, "slow": 0.5, "leaves in upload": 3, "leaves at once": 3}
 READERS |= {"leaves at the first byte": 3, "leaves later": 6}
 REAL_FAULTS = [name for name in FAULTS if name not in ("healthy", "slow", "long-think")]
@@ -58,7 +60,7 @@ class Case:
         (reader,) = rng.choices(list(READERS), list(READERS.values()))
         faults = rng.choices(REAL_FAULTS, k=rng.choice([0, 0, 0, 0, 0, 1, 1, 2, 4]))
         dialect, hold = rng.choice(list(PATHS)), rng.choice(["start", "tools", "all"])
-        return cls(number, dialect, hold, reader, faults, rng.random() ** 3 * 2)
+        return cls(number, dialect, hold, reader, faults, rng.random() ** 3 * 2 * TIMEOUT)
 
     @property
     def path(self) -> str:
@@ -160,7 +162,7 @@ async def _ask(session: aiohttp.ClientSession, base: URL, case: Case) -> str:
             response.close()
             return "left"
         if case.reader == "slow":
-            await asyncio.sleep(3)
+            await asyncio.sleep(3 * TIMEOUT)
         return case.judge(response.status, await response.read())
 
 

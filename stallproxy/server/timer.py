@@ -15,7 +15,8 @@ from typing import Final
 from weakref import WeakKeyDictionary
 
 _Queue = list[tuple[float, int, Callable[[], None]]]
-_JOBS_A_TURN: Final = 8
+_LEAST_SLICE: Final = 0.003
+_SHARE_OF_TURN: Final = 0.25
 _queues: Final = WeakKeyDictionary[asyncio.AbstractEventLoop, _Queue]()
 _numbers: Final = itertools.count()
 
@@ -67,15 +68,20 @@ def in_turn(job: Callable[[], None], *, slack: float = 0.0) -> None:
     loop = asyncio.get_running_loop()
     if (queue := _queues.get(loop)) is None:
         queue = _queues[loop] = []
-        loop.call_soon(_work, loop, queue)
+        loop.call_soon(_work, loop, queue, monotonic())
     heapq.heappush(queue, (loop.time() + slack, next(_numbers), job))
 
 
-def _work(loop: asyncio.AbstractEventLoop, queue: _Queue) -> None:
-    # A longer queue gets more of each turn, so that it cannot outgrow the turns.
-    for _ in range(min(len(queue), _JOBS_A_TURN + len(queue) // 128)):
-        loop.call_soon(heapq.heappop(queue)[2])
-    if queue:
-        loop.call_soon(_work, loop, queue)
-    else:
-        del _queues[loop]
+def _work(loop: asyncio.AbstractEventLoop, queue: _Queue, waiting_since: float) -> None:
+    # A busy loop has long turns. A fixed count of jobs in each would make timeouts seconds late.
+    now = monotonic()
+    until = now + max(_LEAST_SLICE, (now - waiting_since) * _SHARE_OF_TURN)
+    try:
+        while queue and now < until:
+            heapq.heappop(queue)[2]()
+            now = monotonic()
+    finally:  # A job that raises must not strand the others.
+        if queue:
+            loop.call_soon(_work, loop, queue, monotonic())
+        else:
+            del _queues[loop]
