@@ -9,7 +9,7 @@ from stallproxy.server import timer
 JOB = 2**-11  # About half a millisecond, and exact in binary.
 
 
-@pytest.mark.parametrize(("others", "jobs_a_turn"), [(0.0, 5), (0.5, 256)])
+@pytest.mark.parametrize(("others", "jobs_a_turn"), [(0.0, 7), (0.5, 256)])
 async def test_a_busy_loop_gives_the_queue_a_longer_slice(monkeypatch, others, jobs_a_turn):
     now, done, counts = [0.0], [], []
     monkeypatch.setattr(timer, "monotonic", lambda: now[0])
