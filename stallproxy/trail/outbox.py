@@ -2,12 +2,14 @@
 
 import queue
 import threading
+import time
 from collections.abc import Callable
 from typing import Final, Generic, TypeVar
 
 T = TypeVar("T")
 CAPACITY: Final = 10_000
 _BATCH: Final = 500
+_GATHERING: Final = 0.02
 
 
 class Outbox(Generic[T]):
@@ -52,6 +54,8 @@ class Outbox(Generic[T]):
         if warm_up:
             self._attempt([])
         while (item := self._queue.get()) is not None:
+            if self._queue.qsize() < _BATCH:
+                time.sleep(_GATHERING)  # Waking for each item of a burst would slow the loop down.
             batch = [item]
             while len(batch) < _BATCH and not self._queue.empty():
                 if (item := self._queue.get()) is None:
