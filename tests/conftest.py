@@ -3,6 +3,7 @@ import logging
 import os
 from contextlib import AsyncExitStack
 
+import aiohttp
 import pytest
 import structlog
 
@@ -40,6 +41,10 @@ def logs(caplog):
     with structlog.testing.capture_logs() as captured:
         yield captured
     crashes = [line for line in caplog.get_records("call") if line.levelno >= logging.ERROR]
+    if aiohttp.__version__.startswith("3.12."):
+        # It shields a future of its own, which nobody retrieves once a blocked upload is cancelled.
+        noise = "Future finished exception=ConnectionError('Connection lost')"
+        crashes = [line for line in crashes if noise not in line.getMessage()]
     assert not crashes
 
 

@@ -1,6 +1,7 @@
 """The client sessions, with each of aiohttp's defaults that would break a proxy turned off."""
 
 import asyncio
+import inspect
 import math
 import ssl
 import sys
@@ -194,6 +195,10 @@ def _proxies(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _session(**connecting: Any) -> aiohttp.ClientSession:
+    limits: dict[str, Any] = {"max_line_size": MAX_FIELD_SIZE, "max_field_size": MAX_FIELD_SIZE}
+    # aiohttp has counted a reply's headers only since 3.13.4.
+    if "max_headers" in inspect.signature(aiohttp.ClientSession).parameters:
+        limits["max_headers"] = MAX_FIELDS
     return aiohttp.ClientSession(
         connector=_Connector(limit=0, socket_factory=sockets.keepalive_socket, **connecting),
         middlewares=[_only_once],
@@ -201,7 +206,5 @@ def _session(**connecting: Any) -> aiohttp.ClientSession:
         skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
         auto_decompress=False,
         read_bufsize=READ_BUFFER,
-        max_line_size=MAX_FIELD_SIZE,
-        max_field_size=MAX_FIELD_SIZE,
-        max_headers=MAX_FIELDS,
+        **limits,
     )

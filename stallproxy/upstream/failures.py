@@ -22,8 +22,6 @@ def why_unreachable(error: BaseException | None, url: URL, in_container: bool) -
     place = f"{url.host}:{url.port}"
     proxy_advice = f"Check {url.scheme.upper()}_PROXY"
     match error:
-        case aiohttp.ClientConnectorError() if sockets.out_of_files(error.os_error):
-            return OUT_OF_FILES
         case aiohttp.ConnectionTimeoutError():
             advice = "Check upstream, or raise connect_timeout"
             return unreachable(f"no connection to {place} in time", advice=advice, status=504)
@@ -31,6 +29,9 @@ def why_unreachable(error: BaseException | None, url: URL, in_container: bool) -
             why = getattr(cause, "verify_message", "not trusted")
             advice = "For a private CA, set ca_bundle"
             return unreachable(f"the certificate of {place} failed: {why}", advice=advice)
+        # It follows the certificate's error, which has no `os_error` in aiohttp 3.12.
+        case aiohttp.ClientConnectorError() if sockets.out_of_files(error.os_error):
+            return OUT_OF_FILES
         case aiohttp.ClientSSLError():
             advice = "If it speaks plain HTTP, write http:// in upstream"
             return unreachable(f"the TLS handshake with {place} failed", advice=advice)
