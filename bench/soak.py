@@ -22,7 +22,7 @@ from stallproxy.trail import store
 
 AT_ONCE = 200
 TIMEOUT = 3.0
-"""It covers connecting, and a slow core needs over a second for `AT_ONCE` TLS handshakes."""
+"""It covers connecting, which takes over a second once the soak saturates a slow core."""
 SETTINGS = {
     "first_timeout": f"{TIMEOUT}s",
     "gap_timeout": f"{TIMEOUT}s",
@@ -109,7 +109,8 @@ class Soak:
     async def run(self, base: URL, numbers: range) -> None:
         queue = iter(numbers)
 
-        async def client(session: aiohttp.ClientSession) -> None:
+        async def client(session: aiohttp.ClientSession, delay: float) -> None:
+            await asyncio.sleep(delay)
             for number in queue:
                 case = self._open[number] = Case.drawn(self._seed, number)
                 try:
@@ -124,7 +125,9 @@ class Soak:
 
         watching = asyncio.create_task(self._watch_pauses())
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
-            await asyncio.gather(*(client(session) for _ in range(AT_ONCE)))
+            # If all began at once, the last would time out in the queue of the mock's handshakes.
+            starts = (2 * TIMEOUT * n / AT_ONCE for n in range(AT_ONCE))
+            await asyncio.gather(*(client(session, delay) for delay in starts))
         watching.cancel()
 
     async def _watch_pauses(self) -> None:
@@ -163,7 +166,10 @@ async def _ask(session: aiohttp.ClientSession, base: URL, case: Case) -> str:
             return "left"
         if case.reader == "slow":
             await asyncio.sleep(3 * TIMEOUT)
-        return case.judge(response.status, await response.read())
+        answer = await response.read()
+        if (result := case.judge(response.status, answer)).startswith("BAD"):
+            print(response.status, answer[-400:])
+        return result
 
 
 async def at_rest(proxy: Running) -> dict[str, int]:
