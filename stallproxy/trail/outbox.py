@@ -54,8 +54,9 @@ class Outbox(Generic[T]):
         if warm_up:
             self._attempt([])
         while (item := self._queue.get()) is not None:
-            if self._queue.qsize() < _BATCH:
-                time.sleep(_GATHERING)  # Waking for each item of a burst would slow the loop down.
+            # Waking for each item of a burst slows the loop, but a short queue has no room to wait.
+            if self._queue.qsize() < _BATCH < self._capacity:
+                time.sleep(_GATHERING)
             batch = [item]
             while len(batch) < _BATCH and not self._queue.empty():
                 if (item := self._queue.get()) is None:
