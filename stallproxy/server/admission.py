@@ -22,6 +22,7 @@ from stallproxy.server.body import inflated, read_body
 from stallproxy.server.guards import RejectedError, check_host, check_token, from_foreign_page
 from stallproxy.upstream.client import Client
 from stallproxy.upstream.forwarding import VIA_PREFIX, climbs, encoding_of
+from stallproxy.upstream.redirects import Mount
 from stallproxy.upstream.routing import Route, Router
 from stallproxy.upstream.targets import Incoming, Target, targets_of
 
@@ -64,7 +65,7 @@ class Shared:
 
 async def admit(
     http: web.BaseRequest, shared: Shared, claim: Claim
-) -> tuple[Incoming, Policy, list[Route]]:
+) -> tuple[Incoming, Policy, list[Route], Mount]:
     """Raises RejectedError if the proxy has to answer the request itself."""
     _check(http, shared.settings, shared.via)
     race_after = _header(http.headers, "race_after", parse_duration) or 0.0
@@ -96,7 +97,8 @@ async def admit(
         connect_timeout=settings.connect_timeout,
     )
     routes = shared.router.routes(targets, request, monotonic(), portable=portable)
-    return incoming, policy_of(settings, race_no_sooner=race_after), routes
+    policy = policy_of(settings, race_no_sooner=race_after)
+    return incoming, policy, routes, Mount(upstream, shared.config)
 
 
 def _destination(url: URL, config: Config) -> tuple[Upstream, URL]:

@@ -28,6 +28,7 @@ from stallproxy.server.timer import Timer
 from stallproxy.server.writer import Writer
 from stallproxy.trail.capture import CaptureBuffer
 from stallproxy.upstream.connection import Connection
+from stallproxy.upstream.redirects import Mount
 from stallproxy.upstream.routing import Route
 from stallproxy.upstream.targets import Incoming
 
@@ -51,6 +52,7 @@ class Exchange:
         self._claims = Claims(shared.budget)
         self._body_claim = self._claims.new()
         self._incoming: Incoming
+        self._mount: Mount | None = None
         self._relay: Relay | None = None
         self._connections: dict[Attempt, tuple[Connection, Claim]] = {}
         self._timer = Timer(self._on_timer)
@@ -87,7 +89,7 @@ class Exchange:
             if self._shared.draining:  # the request came on a connection that was already open
                 raise TimeoutError
             async with asyncio.timeout(None) as self._admitting:
-                self._incoming, policy, routes = await admit(
+                self._incoming, policy, routes, self._mount = await admit(
                     self._http, self._shared, self._body_claim
                 )
         except TimeoutError:
@@ -167,7 +169,7 @@ class Exchange:
         if shared.settings.capture:
             sent = (*outgoing.headers.items(), *outgoing.url.query.items())
             capture = self.recording.captures[attempt] = CaptureBuffer(sent, Claim(shared.budget))
-        connection = Connection(self._relay, attempt, self._tell, capture)
+        connection = Connection(self._relay, attempt, self._tell, capture, self._mount)
         self._connections[attempt] = connection, copy
         # A retry takes a new connection: the old ones may all lead to the same sick server.
         resendable = incoming.request.repeatable or incoming.method == "GET"

@@ -15,6 +15,7 @@ from stallproxy.upstream import sockets
 from stallproxy.upstream.client import Client, NoReplyError, Tap, listener
 from stallproxy.upstream.failures import why_unreachable
 from stallproxy.upstream.forwarding import end_to_end
+from stallproxy.upstream.redirects import Mount
 from stallproxy.upstream.targets import Outgoing
 
 UPLOAD_SLICE: Final = 2**16
@@ -24,8 +25,8 @@ class Connection:
     """Sends one attempt's request with aiohttp's client, and passes on each read as it happens."""
 
     __slots__ = (
-        "_attempt", "_capture", "_content", "_has_heard", "_is_closed", "_is_paused", "_relay",
-        "_response", "_state", "_taken", "_tap", "_task", "_tell",
+        "_attempt", "_capture", "_content", "_has_heard", "_is_closed", "_is_paused", "_mount",
+        "_relay", "_response", "_state", "_taken", "_tap", "_task", "_tell",
     )  # fmt: skip
 
     def __init__(
@@ -34,9 +35,11 @@ class Connection:
         attempt: Attempt,
         tell: Callable[..., None],
         capture: CaptureBuffer | None,
+        mount: Mount | None,
     ) -> None:
         """`tell(event, *arguments)` calls one of the relay's events with the time."""
         self._relay, self._attempt, self._tell, self._capture = relay, attempt, tell, capture
+        self._mount = mount
         self._tap: Tap | None = None
         self._response: aiohttp.ClientResponse | None = None
         self._content: aiohttp.StreamReader | None = None
@@ -148,6 +151,8 @@ class Connection:
         head = Head(response.status, response.reason or "", headers, has_body, time())
         if self._capture:
             self._capture.head(head)
+        if self._mount:
+            self._mount.relocate(head, outgoing.url)
         self._tell(self._relay.on_head, self._attempt, head)
         return None if self._is_closed else self.received()
 

@@ -9,6 +9,7 @@ from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
 OWN_HEADER_PREFIX: Final = "x-stallproxy-"
+OWN_PATH: Final = "/_stallproxy/"
 VIA_PREFIX: Final = "1.1 stallproxy-"
 MAX_FIELD_SIZE: Final = 2**16 + 256  # the value, and room for its name
 MAX_FIELDS: Final = 256

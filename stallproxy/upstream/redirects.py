@@ -1,0 +1,70 @@
+"""Making a reply's relative addresses mean to the client what they meant to the upstream. No I/O.
+
+The client would resolve them against the proxy, where the same path may lead to another upstream,
+and it would take its key there.
+"""
+
+from dataclasses import dataclass
+from typing import Final
+from urllib.parse import urljoin, urlsplit
+
+from yarl import URL
+
+from stallproxy.config.addresses import same_origin
+from stallproxy.config.upstreams import Config, Upstream
+from stallproxy.dialects.shape import Head
+from stallproxy.upstream.forwarding import OWN_PATH, climbs, join
+
+_ADDRESSES: Final = ("Location", "Content-Location")
+_NAMES_A_HOST: Final = ("//", "/\\")
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    """Where an upstream stands among the proxy's paths."""
+
+    upstream: Upstream
+    config: Config
+
+    def relocate(self, head: Head, asked: URL) -> None:
+        """Rewrite the addresses in `head`, which answers a request for `asked`."""
+        headers = head.headers
+        if 300 <= head.status < 400 and not same_origin(asked, self.upstream.url):
+            # The client would follow a fallback's redirect with the key that is not meant for it.
+            headers.popall("Location", None)
+        for name in _ADDRESSES:
+            for reference in headers.popall(name, ()):
+                headers.add(name, self._address(reference, asked))
+
+    def _address(self, reference: str, asked: URL) -> str:
+        """The proxy's path for that place if one leads there, or else the place's whole URL."""
+        try:
+            given = urlsplit(reference)
+            if given.scheme:
+                return reference
+            # The query is left out, since it may hold a key that the proxy stores.
+            place = urljoin(str(asked.with_query(None)), reference)
+            is_same_server = same_origin(URL(place), self.upstream.url)
+        except ValueError:
+            return reference
+        if not (given.netloc or given.path or given.query):
+            return reference  # it names the request itself, wherever that was sent
+        parts = urlsplit(place)
+        if is_same_server and (path := self._path_to(parts.path)):
+            return parts._replace(scheme="", netloc="", path=path).geturl()
+        return place
+
+    def _path_to(self, wanted: str) -> str | None:
+        """Clients write a version segment or leave it out, so the longest such path is taken."""
+        starts = [at for at, character in enumerate(wanted) if character == "/"]
+        for start in starts[: len(self.upstream.url.raw_parts) + 1]:
+            rest = wanted[start:]
+            path = self.upstream.prefix + rest
+            if self._is_forwarded(path) and join(self.upstream.url, rest, "").raw_path == wanted:
+                return path
+        return None
+
+    def _is_forwarded(self, path: str) -> bool:
+        if path.startswith(_NAMES_A_HOST) or f"{path}/".startswith(OWN_PATH) or climbs(path):
+            return False
+        return self.config.upstream_for(path) is self.upstream
