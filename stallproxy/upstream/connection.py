@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from time import time
+from time import monotonic, time
 from typing import Final
 
 import aiohttp
@@ -19,14 +19,16 @@ from stallproxy.upstream.redirects import Mount
 from stallproxy.upstream.targets import Outgoing
 
 UPLOAD_SLICE: Final = 2**16
+STALE_WITHIN: Final = 0.5
+"""A pooled connection that closes later than this was alive, and its server may have worked."""
 
 
 class Connection:
     """Sends one attempt's request with aiohttp's client, and passes on each read as it happens."""
 
     __slots__ = (
-        "_attempt", "_capture", "_content", "_has_heard", "_is_closed", "_is_paused", "_mount",
-        "_relay", "_response", "_state", "_taken", "_tap", "_task", "_tell",
+        "_attempt", "_capture", "_connected_at", "_content", "_has_heard", "_is_closed",
+        "_is_paused", "_mount", "_relay", "_response", "_state", "_taken", "_tap", "_task", "_tell",
     )  # fmt: skip
 
     def __init__(
@@ -45,6 +47,7 @@ class Connection:
         self._content: aiohttp.StreamReader | None = None
         self._task: asyncio.Task[None] | None = None
         self._taken = 0
+        self._connected_at = 0.0
         self._state: BodyState = "open"
         self._is_paused = self._has_heard = self._is_closed = False
 
@@ -76,6 +79,7 @@ class Connection:
 
     def connected(self, tap: Tap) -> None:
         self._tap, tap.listener = tap, self
+        self._connected_at = monotonic()
         if self._is_paused:
             tap.pause(True)
         self._tell(self._relay.on_connected, self._attempt, True)
@@ -137,8 +141,7 @@ class Connection:
         try:
             response = self._response = await client.send(outgoing, data, pooled=pooled)
         except NoReplyError as error:
-            if self._tap and self._tap.requests > 1 and not self._has_heard:
-                # The server had closed this pooled connection, so the request goes again.
+            if self._tap and self._was_stale(self._tap):
                 self._tap.listener, self._tap = None, None
                 self._tell(self._relay.on_connected, self._attempt, False)
                 return await self._request(client, outgoing, pooled=False)
@@ -155,6 +158,12 @@ class Connection:
             self._mount.relocate(head, outgoing.url)
         self._tell(self._relay.on_head, self._attempt, head)
         return None if self._is_closed else self.received()
+
+    def _was_stale(self, tap: Tap) -> bool:
+        """Whether the server had closed this pooled connection before the request came."""
+        was_pooled = tap.requests > 1
+        closed_at_once = monotonic() - self._connected_at <= STALE_WITHIN
+        return was_pooled and closed_at_once and not self._has_heard
 
     async def _upload(self, body: bytes | bytearray) -> AsyncIterator[memoryview]:
         """Give the body in slices, because each one that the server takes is a sign of life."""

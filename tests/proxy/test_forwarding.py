@@ -172,6 +172,16 @@ async def test_a_stale_pooled_connection_costs_no_attempt(rig):
     assert first == stale != fresh
 
 
+@pytest.mark.parametrize("close", [Then.HANG_UP, Then.RESET])
+async def test_a_pooled_connection_that_closes_late_is_a_fault(rig, monkeypatch, close):
+    monkeypatch.setattr("stallproxy.upstream.connection.STALE_WITHIN", 0.02)
+    proxy = await rig(OK, [0.05, close], OK, [0.05, close], OK)
+    for method, body in [("POST", REQUEST), ("GET", None)]:
+        await proxy.get("/v1/models")
+        assert (await proxy.ask(body=body, method=method)).fault == "unreachable"
+    assert (len(proxy.visits), len(set(proxy.mock.peers))) == (4, 2)
+
+
 @pytest.mark.parametrize("method", ["POST", "PUT", "DELETE"])
 async def test_what_may_have_an_effect_gets_a_new_connection_and_is_sent_once(rig, method):
     proxy = await rig(OK, [Then.HANG_UP], OK)
