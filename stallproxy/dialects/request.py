@@ -1,12 +1,23 @@
 """The few things in a request that decide how its reply is watched."""
 
 import re
+from collections.abc import Iterator
 from typing import Any, Final
 
 import msgspec
 
 from stallproxy.dialects.clients import UNKNOWN_CLIENT, ClientTraits
 from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig
+
+
+class _Item(msgspec.Struct, gc=False):
+    """One entry of a conversation. Its content, which may be huge, is not read."""
+
+    type: Any = None
+    tools: Any = None
+
+
+_Conversation = list[_Item | str | float | bool | list[Any] | None] | _Item | str | float | bool
 
 
 class Body(msgspec.Struct):
@@ -17,6 +28,8 @@ class Body(msgspec.Struct):
     n: Any = None
     tools: Any = None
     functions: Any = None
+    input: _Conversation | None = None
+    messages: _Conversation | None = None
     background: Any = None
     conversation: Any = None
     mcp_servers: Any = None
@@ -36,7 +49,7 @@ class Body(msgspec.Struct):
 
     @property
     def declares_tools(self) -> bool:
-        return bool(self.tools or self.functions or dig(self.tool_config, "tools"))
+        return bool(self.functions) or any(self._tools())
 
     @property
     def token_limit(self) -> int | None:
@@ -48,8 +61,28 @@ class Body(msgspec.Struct):
         """Whether the provider may run a tool of its own on state that outlives the request."""
         in_container = as_text(self.container) or dig(self.container, "id")
         in_thread = dig(self.thread, "type") == "continue"
-        by_tool = any(map(_acts_outside, as_list(self.tools)))
-        return bool(in_container or in_thread or by_tool or self.mcp_servers)
+        by_tool = any(map(_acts_outside, self._tools()))
+        approves_call = any(item.type == "mcp_approval_response" for item in self._items())
+        # A stored prompt brings its own tools, which the request does not show.
+        by_stored_prompt = dig(self.prompt, "id") and self.tools is None
+        reasons = (in_container, in_thread, by_tool, approves_call, by_stored_prompt)
+        return any(reasons) or bool(self.mcp_servers)
+
+    def _items(self) -> list[_Item]:
+        entries = [*as_list(self.input), *as_list(self.messages)]
+        return [entry for entry in entries if isinstance(entry, _Item)]
+
+    def _tools(self) -> Iterator[dict[str, Any]]:
+        """Each tool, whether it is declared at the top, in the conversation, or inside a group."""
+        unread = [self.tools, dig(self.tool_config, "tools")]
+        unread += [item.tools for item in self._items() if item.tools]
+        while unread:
+            declared = unread.pop()
+            if isinstance(declared, list):
+                unread += declared
+            elif isinstance(declared, dict):
+                yield declared
+                unread += [member for member in declared.values() if isinstance(member, list)]
 
 
 _OUTSIDE_TOOLS: Final = ("mcp", "mcp_server", "connector", "openrouter:files")

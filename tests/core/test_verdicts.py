@@ -257,6 +257,9 @@ def test_headers_of_every_type_are_stepped_over():
     assert EventStreamFramer.data(frame) == b'{"messageStart":{}}'
 
 
+MCP = {"type": "mcp", "server_url": "https://shop.test"}
+
+
 def asked(path, body):
     return read_request(method="POST", path=path, query="", accept="", data=encode(body))[1]
 
@@ -275,6 +278,19 @@ def asked(path, body):
         (RESPONSES, {"tools": [{"type": "code_interpreter", "container": {"type": "auto"}}]}, True),
         (RESPONSES, {"tools": [{"environment": {"type": "container_reference"}}]}, False),
         (RESPONSES, {"tools": [{"type": "web_search"}, {"type": "file_search"}]}, True),
+        (RESPONSES, {"input": ["hi", {"type": "additional_tools", "tools": [MCP]}]}, False),
+        (RESPONSES, {"input": [{"type": "tool_search_output", "tools": [MCP]}]}, False),
+        (RESPONSES, {"input": [{"type": "configuration_update", "tools": {"add": [MCP]}}]}, False),
+        (RESPONSES, {"input": [{"type": "mcp_approval_response"}]}, False),
+        (RESPONSES, {"input": [{"type": "additional_tools", "tools": [{"type": "custom"}]}]}, True),
+        (RESPONSES, {"input": [{"role": "user", "content": [MCP]}, None, [1], 2]}, True),
+        (RESPONSES, {"tools": [{"type": "namespace", "tools": [MCP]}]}, False),
+        (RESPONSES, {"tools": [{"type": "function", "parameters": {"anyOf": [MCP]}}]}, True),
+        (RESPONSES, {"prompt": {"id": "pmpt_1"}}, False),
+        (RESPONSES, {"prompt": {"id": "pmpt_1"}, "tools": []}, True),
+        (CHAT, {"messages": [{"role": "system", "tools": [MCP]}]}, False),
+        (CHAT, {"messages": {"odd": 1}, "input": 7}, True),
+        (GEMINI, {"tools": {"mcpServers": [{}]}}, False),
         (GEMINI, {"tools": [{"mcpServers": [{}]}]}, False),
         (ASSIST, {"request": {"tools": [{"mcpServers": [{}]}]}}, False),
         (ASSIST, {"request": {"tools": [{"googleSearch": {}}]}}, True),
@@ -285,6 +301,11 @@ def asked(path, body):
 )
 def test_only_what_has_no_outside_effect_is_repeatable(path, more, repeatable):
     assert asked(path, {"model": "m"} | more).repeatable is repeatable
+
+
+def test_tools_in_the_conversation_count_as_declared():
+    assert asked(CHAT, {"messages": [{"tools": [{"type": "function"}]}]}).declares_tools
+    assert not asked(CHAT, {"messages": [{"tools": []}], "tools": []}).declares_tools
 
 
 @pytest.mark.parametrize("path", [VERTEX, GEMINI, INVOKE, ASSIST])
