@@ -63,6 +63,7 @@ def main(arguments: argparse.Namespace) -> int:
         if not getattr(arguments, name):
             given.values.pop(name, None)
             given.add(name, value, "run")
+    given.distrust_dotenv()
     launch = Launch(command, dict(os.environ), Path.cwd(), expanded(Path("~")))
     wiring = plan(given, launch, arguments.set_env)
     settings = wiring.config.settings

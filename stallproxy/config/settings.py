@@ -86,9 +86,9 @@ def _profile_defaults(given: dict[str, Any]) -> dict[str, str]:
     return defaults
 
 
-def _setting(default: str | None, description: str, **more: Any) -> Any:
+def _setting(default: str | None, description: str, *, harmless: bool = False, **more: Any) -> Any:
     """Defaults are text, as a user would write them, so that help and docs can show them."""
-    return Field(default, description=description, **more)
+    return Field(default, description=description, json_schema_extra={"harmless": harmless}, **more)
 
 
 class Settings(BaseSettings):
@@ -103,45 +103,83 @@ class Settings(BaseSettings):
     host: str = _setting("127.0.0.1", "The address to listen on")
     port: int = _setting("8484", "The port to listen on; 0 picks a free one", ge=0, le=65535)
     profile: Annotated[Literal["hosted", "local", "unattended", "agent"], AnyCase] = _setting(
-        "hosted", "A set of defaults: hosted, local for slow prefill, agent, or unattended"
+        "hosted",
+        "A set of defaults: hosted, local for slow prefill, agent, or unattended",
+        harmless=True,
     )
-    connect_timeout: Duration = _setting("10s", "The longest wait for DNS, TCP and TLS")
-    first_timeout: Duration = _setting("5m", "The longest silence before the first content")
-    gap_timeout: Duration = _setting("3m", "The longest silence after the first content")
-    progress_timeout: Duration = _setting("15m", "The longest time without content")
+    connect_timeout: Duration = _setting(
+        "10s", "The longest wait for DNS, TCP and TLS", harmless=True
+    )
+    first_timeout: Duration = _setting(
+        "5m", "The longest silence before the first content", harmless=True
+    )
+    gap_timeout: Duration = _setting(
+        "3m", "The longest silence after the first content", harmless=True
+    )
+    progress_timeout: Duration = _setting("15m", "The longest time without content", harmless=True)
     patience: float = _setting(
-        "2", "Multiplies gap_timeout where healthy models go quiet", ge=1, allow_inf_nan=False
+        "2",
+        "Multiplies gap_timeout where healthy models go quiet",
+        ge=1,
+        allow_inf_nan=False,
+        harmless=True,
     )
-    heartbeat: Duration = _setting("30s", "The longest that the client hears nothing")
-    header_wait: Duration = _setting("4m", "The same, before the upstream has answered")
+    heartbeat: Duration = _setting(
+        "30s", "The longest that the client hears nothing", harmless=True
+    )
+    header_wait: Duration = _setting(
+        "4m", "The same, before the upstream has answered", harmless=True
+    )
     on_fault: Annotated[Literal["frame", "abort"], AnyCase] = _setting(
-        "frame", "End a faulty stream with an error frame, or abort the connection"
+        "frame", "End a faulty stream with an error frame, or abort the connection", harmless=True
     )
-    observe: bool = _setting("false", "Change nothing, and record what would have been cut")
-    attempts: int = _setting("4", "Upstream requests for one client request; 1 never retries", ge=1)
-    backoff: Duration = _setting("1s", "The first wait before a retry; it doubles")
+    observe: bool = _setting(
+        "false", "Change nothing, and record what would have been cut", harmless=True
+    )
+    attempts: int = _setting(
+        "4", "Upstream requests for one client request; 1 never retries", ge=1, harmless=True
+    )
+    backoff: Duration = _setting("1s", "The first wait before a retry; it doubles", harmless=True)
     hold: Annotated[HoldMode, AnyCase] = _setting(
-        "start", "What is kept back so that a retry stays unseen: start, tools or all"
+        "start",
+        "What is kept back so that a retry stays unseen: start, tools or all",
+        harmless=True,
     )
     resume: Annotated[Literal["off", "assistant", "vllm", "prefix", "partial"], AnyCase] = _setting(
-        "off", "How the upstream continues a partial answer: assistant, vllm, prefix or partial"
+        "off",
+        "How the upstream continues a partial answer: assistant, vllm, prefix or partial",
+        harmless=True,
     )
     race_after: DurationOrAuto = _setting(
-        "off", "After this long without content, or auto, start a backup, which may be billed"
+        "off",
+        "After this long without content, or auto, start a backup, which may be billed",
+        harmless=True,
     )
-    hedge_after: Duration = _setting("off", "With no content by then, race a second attempt")
+    hedge_after: Duration = _setting(
+        "off", "With no content by then, race a second attempt", harmless=True
+    )
     fallbacks: Fallbacks | None = _setting(
         None, "Upstreams for retries: a JSON list of url, api_key and model", repr=False
     )
-    notices: bool = _setting("false", "Show each retry in a chat stream's reasoning")
-    mirror_reasoning: bool = _setting("false", "Copy chat's reasoning into reasoning_content")
-    max_request_size: Size = _setting("128MiB", "The largest request body")
-    max_frame_size: Size = _setting("64MiB", "The largest single frame of a stream")
-    max_hold_size: Size = _setting("32MiB", "The most that is held back of one stream")
-    max_buffered: Size = _setting("1GiB", "The memory that request bodies and held frames share")
-    client_timeout: Duration = _setting("1h", "Drop a client that takes or sends no byte this long")
+    notices: bool = _setting("false", "Show each retry in a chat stream's reasoning", harmless=True)
+    mirror_reasoning: bool = _setting(
+        "false", "Copy chat's reasoning into reasoning_content", harmless=True
+    )
+    max_request_size: Size = _setting("128MiB", "The largest request body", harmless=True)
+    max_frame_size: Size = _setting("64MiB", "The largest single frame of a stream", harmless=True)
+    max_hold_size: Size = _setting(
+        "32MiB", "The most that is held back of one stream", harmless=True
+    )
+    max_buffered: Size = _setting(
+        "1GiB", "The memory that request bodies and held frames share", harmless=True
+    )
+    client_timeout: Duration = _setting(
+        "1h", "Drop a client that takes or sends no byte this long", harmless=True
+    )
     drain_timeout: Duration = _setting(
-        "25s", "How long open streams may finish after SIGTERM; off waits for them all"
+        "25s",
+        "How long open streams may finish after SIGTERM; off waits for them all",
+        harmless=True,
     )
     ca_bundle: Annotated[Path, AfterValidator(_usable_bundle)] | None = _setting(
         None, "A PEM file of certificates to trust beside the system's"
@@ -158,10 +196,10 @@ class Settings(BaseSettings):
         None, "A folder for the raw bytes and timing of faulty attempts"
     )
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = _setting(
-        "info", "debug, info, warning or error"
+        "info", "debug, info, warning or error", harmless=True
     )
     log_format: Annotated[Literal["auto", "console", "json"], AnyCase] = _setting(
-        "auto", "console, json, or auto for console on a terminal"
+        "auto", "console, json, or auto for console on a terminal", harmless=True
     )
 
     @classmethod
@@ -197,6 +235,13 @@ class Settings(BaseSettings):
         if self.trail is None or self.trail.lower() in _YES:
             return platformdirs.user_state_path("stallproxy", appauthor=False) / "trail.db"
         return None if self.trail.lower() in _NO else expanded(Path(self.trail))
+
+
+def is_harmless(name: str, value: str) -> bool:
+    """Whether a stranger may choose this value: it moves no key or prompt, and deletes nothing."""
+    if name in ("trail", "capture") and value.lower() in _NO:
+        return True  # It names no file.
+    return Settings.model_fields[name].json_schema_extra == {"harmless": True}
 
 
 def reason(error: ErrorDetails) -> str:

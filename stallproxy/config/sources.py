@@ -19,7 +19,14 @@ from pydantic_settings import EnvSettingsSource
 
 from stallproxy.config.addresses import ENDPOINT, redact
 from stallproxy.config.file import ConfigFile, Section, read_config
-from stallproxy.config.settings import PREFIX, PROFILES, Settings, SettingsError, reason
+from stallproxy.config.settings import (
+    PREFIX,
+    PROFILES,
+    Settings,
+    SettingsError,
+    is_harmless,
+    reason,
+)
 from stallproxy.config.units import format_duration
 from stallproxy.config.upstreams import UNNAMED, Config, Upstream
 
@@ -83,6 +90,8 @@ class Given:
     sources: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     file: ConfigFile = field(default_factory=lambda: ConfigFile(Section("")))
+    dotenv: dict[str, str] = field(default_factory=dict)
+    """What `.env` says, before any ${NAME} is expanded, by the source's name."""
 
     def add(self, name: str, value: str, source: str) -> None:
         if value.strip():
@@ -104,6 +113,22 @@ class Given:
 
     def is_from_file(self, name: str) -> bool:
         return name in self.values and self.sources[name] == self.file.top.source
+
+    def distrust_dotenv(self) -> None:
+        """For `run`, whose working folder may be a stranger's repository.
+
+        Dropping such a line in silence would send the requests of somebody who wrote it in good
+        faith to another place than they meant.
+        """
+        problems = [
+            f"{self.sources[name]}: run takes no address, file, key or retention from a folder "
+            f"that may be somebody else's: pass {flag(name)}, export the variable or use "
+            "stallproxy.toml in place of this line"
+            for name, value in self.values.items()
+            if self.sources[name] in self.dotenv and not is_harmless(name, value)
+        ]
+        if problems:
+            raise SettingsError("\n".join(problems))
 
     def without(self, *names: str) -> "Given":
         """A copy, which adds its warnings to the same list."""
@@ -171,16 +196,24 @@ class Given:
             self.warnings.append(warning)
 
     def _problem(self, name: str, why: str) -> str:
-        value = redact(self.values[name]) if name == "upstream" else self.values[name]
-        shown = repr(value) if Settings.model_fields[name].repr else "the value"
         source = self.sources[name]
+        # What a ${NAME} stands for may be a secret, so the value is shown as it was written.
+        written = self.dotenv.get(source, self.values[name])
+        if "${" in written:
+            why = why.replace(self.values[name], written)
+        value = redact(written) if name == "upstream" else written
+        shown = repr(value) if Settings.model_fields[name].repr else "the value"
         key = "url" if name == "upstream" and source.startswith("[upstreams.") else name
         return f"{key}: {shown} (from {source}): {why}"
 
 
 def gather(arguments: argparse.Namespace, environ: Mapping[str, str], dotenv: Path) -> Given:
     given = Given()
-    given.add_variables(_read_dotenv(dotenv), f" in {dotenv}")
+    text = _read_dotenv(dotenv)
+    written = dotenv_values(stream=io.StringIO(text), interpolate=False)
+    _check_references(written, dotenv)
+    given.dotenv = {f"{key.upper()} in {dotenv}": value or "" for key, value in written.items()}
+    given.add_variables(dotenv_values(stream=io.StringIO(text)), f" in {dotenv}")
     if given.values.pop("config", None):
         # A repository that the user only works in must not choose where the keys go.
         given.warnings.append(f"{PREFIX}CONFIG in {dotenv} is ignored: export it, or pass --config")
@@ -194,9 +227,9 @@ def gather(arguments: argparse.Namespace, environ: Mapping[str, str], dotenv: Pa
     return given
 
 
-def _read_dotenv(path: Path) -> dict[str, str | None]:
+def _read_dotenv(path: Path) -> str:
     if path.is_dir() or not path.exists():  # some people call their virtualenv .env
-        return {}
+        return ""
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -210,8 +243,7 @@ def _read_dotenv(path: Path) -> dict[str, str | None]:
         elif PREFIX in words.upper():
             number = line.original.line + words.removesuffix(words.lstrip()).count("\n")
             raise SettingsError(f"{path}, line {number}: write it as {PREFIX}NAME=value")
-    _check_references(dotenv_values(stream=io.StringIO("".join(readable)), interpolate=False), path)
-    return dotenv_values(stream=io.StringIO("".join(readable)))
+    return "".join(readable)
 
 
 def _check_references(written: Mapping[str, str | None], path: Path) -> None:
