@@ -1,9 +1,10 @@
 """Captures: the raw bytes and timing of a faulty attempt, as JSON lines.
 
-They hold answers, so only their owner may read them. They hold no request, and a key that the
-upstream echoed is blotted out.
+They hold answers, so only their owner may read them. They hold no request, and what the
+upstream echoed of its headers and query is blotted out.
 """
 
+import io
 import json
 import os
 import re
@@ -14,11 +15,13 @@ from time import monotonic
 from typing import Final, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from stallproxy.config.units import millis
-from stallproxy.dialects.inflate import inflate_start
+from stallproxy.dialects.inflate import ENCODINGS, CorruptError, Inflater
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.budget import Claim
+from stallproxy.trail.blotting import Blotter
 
 FORMAT: Final = "stallproxy-capture"
 VERSION: Final = 1
@@ -27,8 +30,7 @@ MAX_FOLDER_SIZE: Final = 256 * 2**20
 MAX_FILES: Final = 1000
 KEPT_HEADERS: Final = ("content-type", "content-encoding", "retry-after", "retry-after-ms")
 _NAME: Final = re.compile(r"\d{8}T\d{9}-[0-9a-f]+-\d+-[a-z_]+\.jsonl")
-_SECRET_NAMES: Final = re.compile(r"auth|key|token|secret|cookie|credential|sig", re.IGNORECASE)
-_SHORTEST_SECRET: Final = 8
+_MAX_INFLATED: Final = 4 * MAX_SIZE
 _READ_OVERHEAD: Final = 128
 BodyState = Literal["clean", "closed", "reset", "open"]
 
@@ -73,27 +75,21 @@ Event = Answered | Read | Ended
 
 
 class Capture(msgspec.Struct, weakref=True):
-    """One faulty attempt, with the keys that must be blotted out when it is saved."""
+    """One faulty attempt, with the headers and query whose values are blotted out on saving."""
 
     about: About
     events: list[Event]
-    secrets: list[bytes] = []
+    secrets: list[tuple[str, str]] = []
 
 
 class CaptureBuffer:
     """An attempt's bytes and timing, kept in case it turns out faulty."""
 
     def __init__(self, sent: Iterable[tuple[str, str]], claim: Claim) -> None:
-        """`sent` has the request's headers and query, whose keys are to be blotted out."""
+        """`sent` has the request's headers and query, whose values are to be blotted out."""
         self.events: list[Event] = []
         self.clipped = False
-        self.secrets = [
-            word.encode(errors="replace")
-            for name, value in sent
-            if _SECRET_NAMES.search(name)
-            for word in re.split(r"[\s;=,]+", value)
-            if len(word) >= _SHORTEST_SECRET
-        ]
+        self.secrets = list(sent)
         self.claim = claim
         self._began = monotonic()
 
@@ -102,10 +98,13 @@ class CaptureBuffer:
         self.events.append(Answered(millis(monotonic() - self._began), head.status, kept))
 
     def read(self, data: bytes) -> None:
-        if data and not self.clipped:
-            size = self.claim.size + len(data) + _READ_OVERHEAD
-            self.clipped = size > MAX_SIZE or not self.claim.resize(size)
-            self.events += [] if self.clipped else [Read(millis(monotonic() - self._began), data)]
+        if self.clipped or not data:
+            return
+        size = self.claim.size + len(data) + _READ_OVERHEAD
+        if size <= MAX_SIZE and self.claim.resize(size):
+            self.events.append(Read(millis(monotonic() - self._began), data))
+        else:
+            self.clipped = True
 
     def end(self, how: BodyState) -> None:
         self.events.append(Ended(millis(monotonic() - self._began), how))
@@ -120,7 +119,7 @@ def save(folder: Path, captures: list[Capture]) -> None:
         draft = path.with_suffix(".part")
         try:
             with open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.writelines(f"{json.dumps(line)}\n" for line in _lines(capture))
+                file.writelines(f"{json.dumps(line)}\n" for line in _lines(_blotted(capture)))
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -160,27 +159,60 @@ def _event(line: object) -> Event:
 
 def _lines(capture: Capture) -> Iterator[object]:
     """Bytes go as text, so that a person can read them; those that aren't UTF-8 as surrogates."""
-    body, at = _blotted(capture), 0
     yield msgspec.to_builtins(capture.about)
     for event in capture.events:
         line = msgspec.to_builtins(event, builtin_types=[bytes])
         if isinstance(event, Read):
-            line["data"] = body[at : (at := at + len(event.data))].decode(errors="surrogateescape")
+            line["data"] = event.data.decode(errors="surrogateescape")
         yield line
 
 
-def _blotted(capture: Capture) -> bytes:
+def _blotted(capture: Capture) -> Capture:
+    """A copy without the secrets. A compressed body is kept inflated if it echoes one."""
+    blotter = Blotter(capture.secrets)
+    about = capture.about
+    head = next((event for event in capture.events if isinstance(event, Answered)), None)
+    if head is None:
+        return capture
+    headers = {name: blotter.header(name, value) for name, value in head.headers.items()}
+    reads = [event for event in capture.events if isinstance(event, Read)]
+    ends = [event for event in capture.events if isinstance(event, Ended)]
+    encoding = head.headers.get("content-encoding", "").strip().lower()
+    if encoding in ("", "identity"):
+        reads = _blot_reads(reads, blotter)
+    elif (plain := _inflated(reads, encoding)) is None:
+        # Nobody can tell what it holds. Stars are as unreadable, so they replay the same fault.
+        about = replace(about, clipped=True)
+        reads = [Read(each.at_ms, b"*" * len(each.data)) for each in reads]
+    elif (clean := _blot_reads(plain, blotter)) != plain:
+        reads = clean
+        del headers["content-encoding"]
+    return Capture(about, [replace(head, headers=headers), *reads, *ends])
+
+
+def _blot_reads(reads: list[Read], blotter: Blotter) -> list[Read]:
     """The whole body at once, since a key may straddle two reads."""
-    body = b"".join(event.data for event in capture.events if isinstance(event, Read))
-    heads = (event.headers for event in capture.events if isinstance(event, Answered))
-    if encoding := next(heads, {}).get("content-encoding", "").lower():
-        plain = inflate_start(body, encoding, 4 * MAX_SIZE)
-        if any(secret in plain for secret in capture.secrets):
-            capture.about.clipped = True  # there is no blotting inside a compressed body
-            return b""
-    for secret in capture.secrets:
-        body = body.replace(secret, b"*" * len(secret))
-    return body
+    body = io.BytesIO(blotter.body(b"".join(each.data for each in reads)))
+    return [Read(each.at_ms, body.read(len(each.data))) for each in reads]
+
+
+def _inflated(reads: list[Read], encoding: str) -> list[Read] | None:
+    """None if the body is corrupt, too large, or in an encoding that we cannot undo."""
+    if encoding not in ENCODINGS:
+        return None
+    inflater = Inflater(encoding)
+    plain, size = [], 0
+    for each in reads:
+        inflater.feed(each.data)
+        try:
+            while data := inflater.read():
+                plain.append(Read(each.at_ms, data))
+                size += len(data)
+                if size > _MAX_INFLATED:
+                    return None
+        except CorruptError:
+            return None
+    return plain
 
 
 def _prune(folder: Path) -> None:

@@ -59,7 +59,8 @@ async def test_only_faulty_attempts_are_kept_privately_and_with_no_key(rig, tmp_
     zipped = [head(content_encoding="gzip"), gzip.compress(echo)]
     _, paths = await captured(rig, tmp_path / "c", plain, zipped, HEALTHY, attempts=3)
     bodies = [b"".join(getattr(e, "data", b"") for e in capture.load(p).events) for p in paths]
-    assert bodies == [upstream_error(503, f"{'*' * 13} and {'*' * 13} are busy"), b""]
+    assert bodies == [upstream_error(503, f"{'*' * 13} and {'*' * 13} are busy")] * 2
+    assert "content-encoding" not in capture.load(paths[1]).events[0].headers
     assert KEY not in paths[0].read_text()
     if sys.platform != "win32":
         assert [stat.S_IMODE(p.stat().st_mode) for p in (*paths, tmp_path / "c")] == [
@@ -67,6 +68,28 @@ async def test_only_faulty_attempts_are_kept_privately_and_with_no_key(rig, tmp_
             0o600,
             0o700,
         ]
+
+
+async def test_any_echoed_value_is_blotted_out_and_the_capture_still_replays(rig, tmp_path):
+    echoing = head(200, "text/event-stream; for=/p?code=a%2Fb%2Bc%3D%3D9")
+    script = [echoing, ROLE, say("No a/b+c==9 at acme")]
+    proxy = await rig(script, capture=tmp_path)
+    headers = {"X-Tenant": "acme", "X-Kind": "data", "X-Part": "delta"}
+    await proxy.ask(f"{PATH}?code=a%2Fb%2Bc%3D%3D9", headers=headers)
+    await proxy.proxy.stop()
+    (path,) = tmp_path.iterdir()
+    assert "a%2Fb" not in path.read_text()
+    again = await (await rig(partial(replay, capture.load(path)))).ask()
+    assert (again.deltas(), again.fault) == ("No ******** at ****", "truncated")
+
+
+@pytest.mark.parametrize("encoding", ["br", "gzip"])
+async def test_a_body_that_cannot_be_searched_is_not_kept(rig, tmp_path, encoding):
+    body = gzip.compress(KEY.encode(), compresslevel=0)[:-8] + b"bad sums"
+    _, (path,) = await captured(
+        rig, tmp_path, [head(content_encoding=encoding), body, Then.HANG_UP]
+    )
+    assert KEY not in path.read_text() and capture.load(path).about.clipped
 
 
 async def test_the_folder_and_each_file_are_bounded(rig, tmp_path, monkeypatch):
