@@ -24,7 +24,8 @@ class Readers:
         self.outboxes: dict[str, Outbox[Any]] = {}
         self._others = others
         if path := settings.trail_path:
-            writer = Writer(path, settings.retention)
+            is_given = "retention" in settings.model_fields_set
+            writer = Writer(path, settings.retention, by_default=not is_given)
             warn = partial(_warn, "records are not reaching the trail; streams are unaffected")
             self.outboxes["trail"] = Outbox(
                 writer.write, on_first_drop=warn, on_close=writer.close, warm_up=True

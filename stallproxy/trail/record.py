@@ -7,6 +7,15 @@ from typing import Final
 import msgspec
 
 MAX_TEXT: Final = 200
+ASKED: Final = "asked"
+"""A `restart`: a known agent was handed a fault after which it asks again or goes on."""
+SERVED: Final = "served"
+"""A `restart`: the request got the answer that a backup had brought, and made no attempt."""
+DOCUMENT: Final = "document"
+"""The period in `waits` of a call that asked for no stream."""
+
+LongestWaits = dict[str, tuple[int, int]]
+"""By a period's name: the longest silence and the longest time without content, in ms."""
 
 
 class Outcome(StrEnum):
@@ -38,6 +47,9 @@ class Try(msgspec.Struct, frozen=True, kw_only=True):
     """How a backup's race ended: `won`, `needless` or `failed`."""
     quiet_ms: int = 0
     """How long it had been without content when it ended."""
+    upstream_request_id: str | None = None
+    model: str | None = None
+    """The model that it asked for. A fallback may have its own."""
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -71,6 +83,12 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     client: str | None = None
     stall_ms: int | None = None
     """The time spent in stalls, counting a long silence in which the client gave up."""
+    upstream_model: str | None = None
+    """The model that the attempt which the reply came from asked for."""
+    restart: str | None = None
+    """`asked` or `served`."""
+    waits: LongestWaits | None = None
+    """Only a healthy answer has these."""
 
 
 class OpenRequest(msgspec.Struct, frozen=True, kw_only=True):

@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,40 +10,14 @@ from typing import Any, Final
 
 import msgspec
 
+from stallproxy.config.units import OFF
+from stallproxy.trail import schema
 from stallproxy.trail.record import Record, stamp
 
-APPLICATION_ID: Final = int.from_bytes(b"stal")
-VERSION: Final = 1
-_SCHEMA: Final = (
-    """CREATE TABLE requests (
-        request_id TEXT NOT NULL, time TEXT NOT NULL, dialect TEXT NOT NULL, path TEXT NOT NULL,
-        model TEXT, upstream TEXT, status INTEGER, outcome TEXT NOT NULL, fault TEXT,
-        attempts INTEGER, tries TEXT, chunks INTEGER, bytes INTEGER, first_content_ms INTEGER,
-        longest_gap_ms INTEGER, silence_ms INTEGER, paused_ms INTEGER, duration_ms INTEGER,
-        finish_reason TEXT, output_tokens INTEGER, reasoning_tokens INTEGER,
-        reasoning_only INTEGER, upstream_request_id TEXT, thread_id TEXT, run_id TEXT
-    )""",
-    # One row for each faulty try, so that a mended fault counts against the upstream that had it.
-    """CREATE TABLE faults (
-        request_id TEXT NOT NULL, time TEXT NOT NULL, upstream TEXT, model TEXT,
-        fault TEXT NOT NULL, mid_answer INTEGER NOT NULL
-    )""",
-    "CREATE INDEX requests_by_time ON requests (time)",
-    "CREATE INDEX faults_by_time ON faults (time)",
-    # These hold all that the report reads, in its order, so that it never has to sort.
-    """CREATE INDEX requests_summed ON requests
-        (upstream, model, outcome, time, first_content_ms, longest_gap_ms)""",
-    "CREATE INDEX faults_summed ON faults (upstream, model, fault, mid_answer, time)",
-    f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {VERSION}",
-)
-# A trail gains these when it is opened. The format stays the same, because an earlier version names
-# the columns that it writes and reads, and so can go on sharing the file.
-_ADDED_COLUMNS: Final = {"client": "TEXT", "stall_ms": "INTEGER"}
-_COLUMNS: Final = Record.__struct_fields__
-_INSERT: Final = (
-    f"INSERT INTO requests ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
-)
+_FIELDS: Final = Record.__struct_fields__
+_JSON_FIELDS: Final = ("tries", "waits")
+_FAULT_FIELDS: Final = ("request_id", "time", "upstream", "model", "fault", "mid_answer")
+_BLANK: Final = 0
 _LOCK_WAIT: Final = 30.0
 _PRUNE_EVERY: Final = 600.0
 _PRUNE_BATCH: Final = 5000
@@ -56,8 +30,11 @@ class TrailError(Exception):
 class Writer:
     """Appends records from one thread. It opens the file on first use, and again after trouble."""
 
-    def __init__(self, path: Path, retention: float) -> None:
-        self._path, self._retention = path, retention
+    def __init__(self, path: Path, retention: float, *, by_default: bool = False) -> None:
+        """A retention that holds only `by_default` spares what was written under a longer one."""
+        self._path = path
+        self._retention = retention
+        self._by_default = by_default
         self._database: sqlite3.Connection | None = None
         self._file: tuple[int, int] | None = None
         self._prune_at = 0.0
@@ -70,10 +47,8 @@ class Writer:
                 database = self._database = self._database or self._open()
                 with database:
                     database.execute("BEGIN IMMEDIATE")
-                    database.executemany(_INSERT, map(_row, records))
-                    database.executemany(
-                        "INSERT INTO faults VALUES (?,?,?,?,?,?)", _faults(records)
-                    )
+                    self._insert(database, "requests", _FIELDS, map(_row, records))
+                    self._insert(database, "faults", _FAULT_FIELDS, _faults(records))
                     self._prune(database)
         except TrailError:
             self.close()
@@ -92,24 +67,40 @@ class Writer:
         self._file = _identity(self._path)
         with database:
             database.execute("BEGIN IMMEDIATE")
-            if _is_blank(database, self._path):
-                for statement in _SCHEMA:
-                    database.execute(statement)
-            for name in _missing_columns(database):
-                database.execute(f"ALTER TABLE requests ADD COLUMN {name} {_ADDED_COLUMNS[name]}")
+            if _format_of(database, self._path) < schema.VERSION:
+                schema.migrate(database)
         _enter_wal(database)
         database.execute("PRAGMA synchronous = NORMAL")  # safe in WAL, and no fsync for each row
         return database
+
+    def _insert(
+        self,
+        database: sqlite3.Connection,
+        table: str,
+        columns: Sequence[str],
+        rows: Iterable[Sequence[object]],
+    ) -> None:
+        retention = None if self._retention == OFF else self._retention
+        marks = ", ".join("?" * len(columns))
+        database.executemany(
+            f"INSERT INTO {table} ({', '.join(columns)}, retention) VALUES ({marks}, ?)",
+            ((*row, retention) for row in rows),
+        )
 
     def _prune(self, database: sqlite3.Connection) -> None:
         """A batch with each write, so that no other proxy waits long for the lock."""
         if time.monotonic() < self._prune_at or self._retention > time.time():
             return
-        oldest, removed = stamp(datetime.fromtimestamp(time.time() - self._retention, UTC)), 0
-        for table in ("requests", "faults"):
-            old = f"SELECT rowid FROM {table} WHERE time < ? LIMIT {_PRUNE_BATCH}"
+        oldest = stamp(datetime.fromtimestamp(time.time() - self._retention, UTC))
+        expired = "time < :oldest"
+        if self._by_default:
+            expired += " AND retention <= :retention"  # this is never true of NULL
+        removed = 0
+        for table in schema.TABLES:
+            batch = f"SELECT rowid FROM {table} WHERE {expired} LIMIT {_PRUNE_BATCH}"
             removed += database.execute(
-                f"DELETE FROM {table} WHERE rowid IN ({old})", [oldest]
+                f"DELETE FROM {table} WHERE rowid IN ({batch})",
+                {"oldest": oldest, "retention": self._retention},
             ).rowcount
         if removed < _PRUNE_BATCH:
             self._prune_at = time.monotonic() + min(_PRUNE_EVERY, self._retention)
@@ -125,14 +116,11 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
         database = sqlite3.connect(f"{address}?mode=ro", uri=True, isolation_level=None)
         try:
             database.execute("BEGIN")  # every query sees the same moment
-            if _is_blank(database, path):
+            version = _format_of(database, path)
+            if version == _BLANK:
                 raise TrailError(f"the trail at {path} is empty: run the proxy first")
-            if missing := _missing_columns(database):
-                # This view hides the table, so that no query has to know which version wrote it.
-                nulls = ", ".join(f"NULL AS {name}" for name in missing)
-                database.execute(
-                    f"CREATE TEMP VIEW requests AS SELECT rowid, *, {nulls} FROM main.requests"
-                )
+            if version < schema.VERSION:
+                schema.view_as_current(database)
             yield database
         finally:
             database.close()
@@ -145,15 +133,13 @@ def records(database: sqlite3.Connection, since: str) -> Iterator[dict[str, Any]
 
 def select(database: sqlite3.Connection, clauses: str, *values: object) -> Iterator[dict[str, Any]]:
     """The records that the SQL clauses pick, each as its JSON would have it."""
-    for row in database.execute(f"SELECT {', '.join(_COLUMNS)} FROM requests {clauses}", values):
-        record = dict(zip(_COLUMNS, row, strict=True))
-        tries = msgspec.json.decode(record["tries"])
-        yield record | {"tries": tries, "reasoning_only": bool(record["reasoning_only"])}
-
-
-def _missing_columns(database: sqlite3.Connection) -> list[str]:
-    present = database.execute("SELECT name FROM pragma_table_info('requests')").fetchall()
-    return [name for name in _ADDED_COLUMNS if (name,) not in present]
+    for row in database.execute(f"SELECT {', '.join(_FIELDS)} FROM requests {clauses}", values):
+        record = dict(zip(_FIELDS, row, strict=True))
+        record["reasoning_only"] = bool(record["reasoning_only"])
+        for name in _JSON_FIELDS:
+            if record[name] is not None:
+                record[name] = msgspec.json.decode(record[name])
+        yield record
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
@@ -164,33 +150,35 @@ def _identity(path: Path) -> tuple[int, int] | None:
 
 
 def _row(record: Record) -> list[object]:
-    row = list(msgspec.structs.astuple(record))
-    row[_COLUMNS.index("tries")] = msgspec.json.encode(record.tries).decode()
-    return row
+    fields = msgspec.structs.asdict(record)
+    for name in _JSON_FIELDS:
+        if fields[name] is not None:
+            fields[name] = msgspec.json.encode(fields[name]).decode()
+    return list(fields.values())
 
 
 def _faults(records: list[Record]) -> Iterator[tuple[object, ...]]:
     for record in records:
         for each in record.tries:
             if each.fault:
-                facts = (each.upstream, record.model, each.fault, each.mid_answer)
+                facts = (each.upstream, each.model or record.model, each.fault, each.mid_answer)
                 yield record.request_id, record.time, *facts
 
 
-def _is_blank(database: sqlite3.Connection, path: Path) -> bool:
-    """Raises unless the file is either new or a trail that this version can use."""
+def _format_of(database: sqlite3.Connection, path: Path) -> int:
+    """Raises unless the file is either blank or a trail that this version can use."""
     owner, version, tables = database.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"
     ).fetchone()
-    if owner != APPLICATION_ID and (owner or version or tables):
+    if owner != schema.APPLICATION_ID and (owner or version or tables):
         raise TrailError(f"{path} is another program's database: give trail a file of its own")
-    if version > VERSION:
+    if version > schema.VERSION:
         raise TrailError(
             f"the trail at {path} is from a newer stallproxy (format {version}; this one reads "
-            f"{VERSION}): upgrade, or give trail another file"
+            f"{schema.VERSION}): upgrade, or give trail another file"
         )
-    return not owner
+    return int(version)
 
 
 def _enter_wal(database: sqlite3.Connection) -> None:

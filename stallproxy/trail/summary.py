@@ -83,11 +83,10 @@ class Summary(msgspec.Struct):
 _REQUESTS: Final = """
     SELECT upstream, model, outcome, count(*), group_concat(first_content_ms),
         group_concat(longest_gap_ms)
-    FROM main.requests INDEXED BY requests_summed
-    WHERE time >= ? GROUP BY upstream, model, outcome
+    FROM requests WHERE +time >= ? GROUP BY upstream, model, outcome
 """
 _FAULTS: Final = """
-    SELECT upstream, model, fault, mid_answer, count(*) FROM faults INDEXED BY faults_summed
+    SELECT upstream, model, fault, mid_answer, count(*) FROM faults
     WHERE time >= ? GROUP BY upstream, model, fault, mid_answer
 """
 _CLIENTS: Final = "SELECT client, outcome, count(*) FROM requests WHERE time >= ? GROUP BY 1, 2"

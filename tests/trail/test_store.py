@@ -9,7 +9,7 @@ import aiohttp
 import msgspec
 import pytest
 
-from stallproxy.config.units import OFF
+from stallproxy.config.units import OFF, parse_duration
 from stallproxy.trail import store
 from stallproxy.trail.outbox import Outbox
 from stallproxy.trail.store import TrailError, Writer
@@ -32,7 +32,7 @@ def read(path):
 
 def test_records_come_back_whole_and_oldest_first(tmp_path):
     new = record(tried("empty"), tried(), reasoning_only=True, thread_id="ü", output_tokens=2**52)
-    old = record(days_ago=1)
+    old = record(days_ago=1, restart="asked", waits={"steady": (1, 2)})
     assert read(written(tmp_path / "new/a ?#%.db", new, old)) == json.loads(
         msgspec.json.encode([old, new])
     )
@@ -46,8 +46,26 @@ def test_old_records_and_their_faults_are_pruned(tmp_path):
         assert database.execute("SELECT time FROM faults").fetchall() == [(ages[1].time,)]
 
 
+@pytest.mark.parametrize(
+    ("given", "left"), [({}, ["off", "90d"]), ({"retention": "30d"}, [])], ids=["default", "given"]
+)
+async def test_only_a_given_retention_deletes_what_was_to_be_kept_longer(
+    rig, tmp_path, given, left
+):
+    path = tmp_path / "t.db"
+    for retention in ("off", "90d", "30d", "1d"):
+        fresh = record(tried("empty"), model=retention)
+        written(path, fresh, retention=parse_duration(retention))
+    for table in ("requests", "faults"):
+        altered(path, f"UPDATE {table} SET time = '2020' || substr(time, 5)")
+    await (await rig(HEALTHY, trail=str(path), **given)).proxy.stop()
+    assert [each["model"] for each in read(path)] == left
+    with store.reading(path) as database:
+        assert [model for (model,) in database.execute("SELECT model FROM faults")] == left
+
+
 def altered(path, statement):
-    with closing(sqlite3.connect(path)) as database:
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
         database.execute(statement)
 
 
@@ -56,7 +74,7 @@ def altered(path, statement):
     [
         (lambda path: path.write_bytes(b"notes " * 999), "is damaged"),
         (lambda path: written(path).write_bytes(path.read_bytes()[:5000]), "is damaged"),
-        (lambda path: altered(written(path), "PRAGMA user_version = 2"), "newer stallproxy"),
+        (lambda path: altered(written(path), "PRAGMA user_version = 3"), "newer stallproxy"),
         (lambda path: altered(path, "CREATE TABLE mine (a)"), "another program's"),
     ],
     ids=["text", "cut", "newer", "foreign"],

@@ -5,16 +5,19 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from stallproxy.trail import capture
+from stallproxy.trail.store import Writer
 from tests.trail.records import record, tried
-from tests.trail.test_store import read, written
+from tests.trail.test_store import altered, read, written
 
 STORED = Path(__file__).with_name("stored")
 
 
-def stored_trail(folder):
+def stored_trail(folder, name="trail-1.sql"):
     with closing(sqlite3.connect(folder / "t.db")) as database:
-        database.executescript((STORED / "trail-1.sql").read_text())
+        database.executescript((STORED / name).read_text())
     return folder / "t.db"
 
 
@@ -43,15 +46,32 @@ def test_a_trail_of_format_1_takes_backups_and_stalls(tmp_path):
     assert backups == [(False, None), (True, "won")]
 
 
-def test_the_first_version_can_go_on_writing_to_a_trail_that_this_one_has_opened(tmp_path):
-    with closing(sqlite3.connect(path := stored_trail(tmp_path), isolation_level=None)) as old:
-        found = old.execute("SELECT * FROM requests")
-        (row,), names = found.fetchall(), ", ".join(column[0] for column in found.description)
-        written(path, record(client="codex"))
-        old.execute(f"INSERT INTO requests ({names}) VALUES ({', '.join('?' * len(row))})", row)
-        old.execute("INSERT INTO faults VALUES ('id', 'time', 'upstream', 'model', 'empty', 0)")
-        assert old.execute("PRAGMA user_version").fetchone() == (1,)
-    assert sorted(str(each["client"]) for each in read(path)) == ["None", "None", "codex"]
+def rows_of(path, table):
+    with closing(sqlite3.connect(path)) as database:
+        database.row_factory = sqlite3.Row
+        return [dict(row) for row in database.execute(f"SELECT * FROM {table}")]
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in STORED.glob("trail-*.sql")))
+def test_a_trail_reads_the_same_after_its_migration_and_keeps_every_cell(tmp_path, run, name):
+    path = stored_trail(tmp_path, name)
+    cells = {table: rows_of(path, table) for table in ("requests", "faults")}
+    records, report = read(path), run("report", f"--trail={path}")
+    assert len(records) == len(cells["requests"]) and report[0] == 0
+    written(path)
+    assert (read(path), run("report", f"--trail={path}")) == (records, report)
+    for table, before in cells.items():
+        for old, new in zip(before, rows_of(path, table), strict=True):
+            assert old.items() <= new.items()
+    assert rows_of(path, "pragma_user_version") == [{"user_version": 2}]
+
+
+def test_the_default_retention_keeps_records_that_do_not_say_theirs(tmp_path):
+    path = stored_trail(tmp_path, "trail-1-with-stalls.sql")
+    altered(path, "UPDATE requests SET time = '2020' || substr(time, 5)")
+    with closing(Writer(path, 30 * 86400, by_default=True)) as writer:
+        writer.write([])
+    assert len(read(path)) == 4
 
 
 def test_a_capture_of_format_1():
