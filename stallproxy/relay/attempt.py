@@ -150,6 +150,10 @@ class Attempt:
             return now
         return min(self.clocks.next_check(), self.clocks.next_remark(now), self._sniff_until)
 
+    def on_upload(self, now: float) -> None:
+        self.clocks.heard(now)
+        self.clocks.progressed(now)
+
     def on_head(self, head: Head, now: float) -> None:
         self.head, self.phase = head, Phase.SNIFFING
         if head.status >= 300:
@@ -164,7 +168,7 @@ class Attempt:
         self._sniff(now)
 
     def on_bytes(self, data: bytes, now: float) -> None:
-        """`data` is empty for a sign of life that brought no body, such as upload progress."""
+        """`data` is empty for a sign of life that brought no body, such as a part of the head."""
         self.clocks.heard(now)
         if not data:
             return

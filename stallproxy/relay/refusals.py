@@ -13,7 +13,8 @@ from stallproxy.dialects.request import Request
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.endings import Ending, Fault, is_transient
 
-_DECLINED: Final = (401, 403, 404)
+# A client would follow a fallback's redirect with the key that it holds for its own provider.
+_DECLINED: Final = (301, 302, 307, 308, 401, 403, 404)
 _PASSING_NAMES: Final = re.compile(
     r"overloaded|rate_?limit|too_many_requests|server_error|api_error|internal|unavailable|timeout"
     r"|resource_exhausted|deadline_exceeded|slow_down|throttl|stream_?(read_)?error",

@@ -79,6 +79,10 @@ class Relay:
         """`connected` is false if a pooled connection was stale, and a new one is being made."""
         attempt.phase = Phase.WAITING if connected else Phase.CONNECTING
 
+    def on_upload(self, attempt: Attempt, now: float) -> None:
+        """The upstream has taken more of the request."""
+        attempt.on_upload(now)
+
     def on_unreachable(self, attempt: Attempt, ending: Ending, now: float) -> None:
         attempt.end(ending, now)
         self._advance(now)

@@ -213,3 +213,11 @@ def test_both_attempts_events_in_every_order(first, backup):
             assert answer.deltas() == "Third", our_places
         else:  # the backup took over, and broke after its text had gone out
             assert (answer.deltas(), answer.fault) == ("Second", "truncated"), our_places
+
+
+def test_an_upload_that_moves_is_neither_raced_nor_cut():
+    scene = Scene(**RACED)
+    for second in range(15, 2000, 15):
+        scene.at(second).relay.on_upload(scene.sockets[0].attempt, second)
+    assert scene.at(2014.9).spans == [(0, None)]
+    assert scene.at(2015).open_attempts == [0, 1]
