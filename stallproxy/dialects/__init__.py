@@ -87,6 +87,7 @@ def read_request(
         embeds=embeds,
         client=client,
         declares_tools=body.declares_tools,
+        is_structured=body.is_structured,
         choices=dialect.choices(body),
         max_tokens=body.token_limit,
     )

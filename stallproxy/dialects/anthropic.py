@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Final
 
 import msgspec
 
+from stallproxy.dialects.arguments import Arguments
 from stallproxy.dialects.base import (
     FINISHED,
     OPEN,
@@ -85,6 +86,9 @@ class Anthropic(Dialect):
                 self.patient = self.in_block = name != "text"
                 self._in_tool_call = name.endswith("tool_use")
                 self.has_call |= name == "tool_use"
+                if name == "fallback":
+                    # Another model takes over, and clients drop a call that the first left open.
+                    self.arguments = Arguments()
                 self._move_to(OPEN)
                 return self._read_piece(event.content_block, event.index)
             case "content_block_stop":

@@ -91,10 +91,12 @@ _FAILURES: Final = (
     *("malformed_function_call", "malformed_response", "unexpected_tool_call"),
     *("malformed_model_output", "malformed_tool_use"),
 )
-_NOTES: Final = (
-    *("ping", "keepalive", "keep_alive", "keep-alive", "heartbeat", "{}"),
-    *("response.keep_alive", "response.metadata", "codex.rate_limits"),
+NOTES: Final = frozenset(
+    {"ping", "keepalive", "keep_alive", "keep-alive", "heartbeat", "{}"}
+    | {"response.keep_alive", "response.metadata", "response.compaction.compacting"}
+    | {"codex.rate_limits", "codex.response.metadata"}
 )
+"""The types of events that show only that the connection is alive."""
 
 
 class Framing(Enum):
@@ -202,7 +204,7 @@ class Dialect:
         """The error that the stream itself carried."""
         self.may_end = False
         """It has not finished, but a clean end here would leave a whole answer."""
-        self.patient = False
+        self.patient = self.starts_patient(request)
         """Healthy models are known to go quiet here."""
         self.in_block = False
         """A block of thinking or a tool call is open, in which a model may work unseen."""
@@ -259,6 +261,11 @@ class Dialect:
         return as_text(body.model) if body else None
 
     @classmethod
+    def starts_patient(cls, request: Request) -> bool:
+        """Whether healthy models are known to go quiet before their first content."""
+        return False
+
+    @classmethod
     def claims_request(cls, body: Body) -> bool:
         """Whether the body is plainly this dialect's, whatever the path."""
         return False
@@ -304,7 +311,8 @@ class Dialect:
 
     def _unknown(self, data: bytes) -> Kind:
         """A frame that is not this dialect's is content, unless it is a gateway's note."""
-        if (dig(decode_object(data), "type") or data[:16].decode("latin-1")) in _NOTES:
+        name = as_text(dig(decode_object(data), "type")) or data[:16].decode("latin-1")
+        if name in NOTES:
             return KEEPALIVE
         self.unknown_frames += 1
         return self._content(Kind.OTHER)

@@ -26,8 +26,9 @@ from stallproxy.dialects.request import Body
 _MODEL: Final = re.compile(r"/model/(.+)/[\w-]+/?$")
 _METRICS: Final = "amazon-bedrock-invocationMetrics"
 _GUARDRAIL: Final = "amazon-bedrock-guardrailAction"
-# Llama, Titan, Mistral and others each have a format of their own. Only their finish is read.
+# Llama, Titan, Mistral and others each have a format of their own. Only this is read of them.
 _ANY_FINISH: Final = re.compile(rb'"(?:stop_reason|finish_reason|completionReason)"\s*:\s*"(\w+)')
+_ANY_CALL: Final = re.compile(rb'"tool_calls"\s*:\s*\[\s*{')
 
 
 class _OnBedrock(Dialect):
@@ -69,7 +70,7 @@ class _OnBedrock(Dialect):
 
     @classmethod
     def heartbeat(cls, seen: Seen) -> bytes:
-        return b""  # the format has none, and some SDKs hand an unknown event to their caller
+        return eventstream.HEARTBEAT
 
     @classmethod
     def error_body(cls, failure: Failure) -> dict[str, Any]:
@@ -99,7 +100,8 @@ class Bedrock(_OnBedrock):
         if (event := chunk.get("contentBlockStart")) is not None:
             self.patient = self.in_block = True
             self._move_to(OPEN)
-            self.has_call |= bool(dig(event, "start", "toolUse"))
+            if call := dig(event, "start", "toolUse"):
+                self.has_call |= dig(call, "type") != "server_tool_use"
             return self._content(TOOL) if dig(event, "start") else STRUCTURE
         if "contentBlockStop" in chunk:
             self.patient, self.in_block = True, False
@@ -111,6 +113,7 @@ class Bedrock(_OnBedrock):
             if self.stage is FINISHED:
                 self._terminate()
         elif "messageStart" not in chunk:
+            self.has_call |= _ANY_CALL.search(data) is not None
             if finish := _ANY_FINISH.search(data):
                 self.finish_reason, self.stop = finish[1].decode(), Stop.DELIBERATE
                 self._move_to(FINISHED)

@@ -30,6 +30,14 @@ def message(headers: dict[str, str], payload: bytes) -> bytes:
     return start + crc32(start).to_bytes(4)
 
 
+_HEARTBEAT_TYPE: Final = "stallproxyHeartbeat"
+HEARTBEAT: Final = message(
+    {":event-type": _HEARTBEAT_TYPE, ":content-type": "application/json", ":message-type": "event"},
+    b"{}",
+)
+"""The format has none of its own, but the SDKs skip an event whose type they do not know."""
+
+
 def size_at(data: bytes | bytearray, start: int) -> int:
     """The size of the whole message that stands there, or 0 if none does."""
     if len(data) - start < _PRELUDE.size:
@@ -47,6 +55,8 @@ def as_json(frame: bytes) -> bytes:
         words = dig(decode_object(payload), "message") or headers.get(b":error-message")
         return encode({"type": "error", "error": {"type": name, "message": words}})
     event = headers.get(b":event-type", "")
+    if event == _HEARTBEAT_TYPE:
+        return b""  # another proxy stands between this one and Bedrock
     if event == "chunk":
         try:
             return binascii.a2b_base64(dig(decode_object(payload), "bytes")) or b"{}"

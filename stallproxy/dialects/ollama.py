@@ -17,7 +17,7 @@ from stallproxy.dialects.base import (
     Seen,
 )
 from stallproxy.dialects.payload import Decoder, as_count, as_text, dig, encode
-from stallproxy.dialects.request import Body
+from stallproxy.dialects.request import Body, Request
 
 
 class _Line(msgspec.Struct):
@@ -52,6 +52,10 @@ class Ollama(Dialect):
         return bool(body.model)
 
     @classmethod
+    def starts_patient(cls, request: Request) -> bool:
+        return request.is_structured
+
+    @classmethod
     def claims(cls, first: dict[str, Any]) -> bool:
         return isinstance(first.get("done"), bool) and "model" in first
 
@@ -75,13 +79,17 @@ class Ollama(Dialect):
     def _read_output(self, line: _Line) -> Kind:
         kind = STRUCTURE
         if thinking := line.thinking or dig(line.message, "thinking"):
-            kind, self.patient = self._content(REASONING, thinking), False
+            kind = self._content(REASONING, thinking)
+            # Ollama reads the whole prompt again before it turns from thinking to JSON.
+            self.patient = self.request.is_structured
         if text := line.response or dig(line.message, "content"):
-            kind, self.patient = self._content(TEXT, text), self.request.declares_tools
+            kind = self._content(TEXT, text)
+            self.patient = self.request.declares_tools
         if line.image or dig(line.message, "images"):
             kind = self._content(OTHER)
         if dig(line.message, "tool_calls"):
-            kind, self.patient = self._content(TOOL), True
+            kind = self._content(TOOL)
+            self.patient = self.has_call = True
         return kind
 
     @classmethod

@@ -36,6 +36,8 @@ class Body(msgspec.Struct):
     container: Any = None
     thread: Any = None
     prompt: Any = None
+    format: Any = None
+    response_format: Any = None
     prompt_cache_options: Any = None
     max_tokens: Any = None
     max_completion_tokens: Any = None
@@ -50,6 +52,10 @@ class Body(msgspec.Struct):
     @property
     def declares_tools(self) -> bool:
         return bool(self.functions) or any(self._tools())
+
+    @property
+    def is_structured(self) -> bool:
+        return bool(self.format) or dig(self.response_format, "type") not in (None, "text")
 
     @property
     def token_limit(self) -> int | None:
@@ -131,6 +137,8 @@ class Request(msgspec.Struct, frozen=True):
     embeds: bool = False
     """It asks for embeddings, which are of no use from another model."""
     declares_tools: bool = False
+    is_structured: bool = False
+    """It asks for an answer in JSON."""
     choices: int = 1
     max_tokens: int | None = None
     client: ClientTraits = UNKNOWN_CLIENT

@@ -8,6 +8,8 @@ import msgspec
 from stallproxy.dialects.arguments import Arguments
 from stallproxy.dialects.base import (
     FINISHED,
+    KEEPALIVE,
+    NOTES,
     OTHER,
     SEALED_REASONING,
     STRUCTURE,
@@ -57,6 +59,8 @@ class _Event(msgspec.Struct, gc=False):
     error: Any = None
     code: Any = None
     message: Any = None
+    metadata: Any = None
+    safety_buffering: Any = None
 
 
 _decode: Final = Decoder(_Event).decode
@@ -83,6 +87,8 @@ class Responses(Dialect):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._open_blocks = 0
+        self._is_buffered = False
+        """The provider has said that it keeps this turn's output back while it checks it."""
 
     @classmethod
     def repeatable(cls, body: Body) -> bool:
@@ -102,6 +108,15 @@ class Responses(Dialect):
             return self._unknown(data)
         if (number := as_count(event.sequence_number)) is not None:
             self.sequence = number
+        if event.safety_buffering or dig(event.metadata, "type") == "safety_buffering":
+            self._is_buffered = True
+        kind = self._read_event(event, data)
+        self.patient |= self._is_buffered
+        return kind
+
+    def _read_event(self, event: _Event, data: bytes) -> Kind:
+        if event.type in NOTES:
+            return KEEPALIVE
         if event.type == "error" or (event.error and not event.type):
             flat = {"code": event.code, "message": event.message}
             return self._terminate(error_in(decode_object(data)) or flat)

@@ -48,6 +48,7 @@ class Terminated(Plain):
         name = as_text(event.type or event.event_type) or ""
         self.identity = self.identity or {"row": _row_of(name)}
         row = self.identity["row"]
+        self.has_call |= name == "tool-call-start"
         if dig(event.delta, "finish_reason") == "ERROR":
             self._terminate(dig(event.delta, "error") or "ERROR")
         elif name == "error" or data == b"[DONE]":

@@ -103,7 +103,9 @@ class Attempt:
         """Whether it had content when it ended, or would have been cut."""
         self.silence = 0.0
         """Seconds of silence when it ended, or would have been cut."""
-        first = allow.for_stream(policy) if request.wants_stream else allow.for_headers(policy)
+        first = allow.for_headers(policy)
+        if request.wants_stream:
+            first = allow.for_stream(policy, patient=dialect.starts_patient(request))
         self.clocks = Clocks(first, now)
         self._dialect, self._request, self._claim = dialect, request, claims.new()
         self._start = b""
@@ -280,7 +282,8 @@ class Attempt:
     def _stream(self, dialect: type[Dialect], encoding: str, now: float) -> None:
         self.phase, start, self._start, self._sniff_until = Phase.STREAMING, self._start, b"", OFF
         self.raw = self.raw if self.policy.observe else b""
-        self.clocks.allow(allow.for_stream(self.policy), now)
+        patient = dialect.starts_patient(self._request)
+        self.clocks.allow(allow.for_stream(self.policy, patient=patient), now)
         self.watch = Watch(dialect, self._request, self.policy, self.clocks)
         self.watch.continues = self.continues
         self.watch.always_gives_reason = self.route.always_gives_reason

@@ -67,7 +67,7 @@ class Watch:
         self._clocks = clocks
         self._stage = OPEN
         """Where the stream stood before the frame that is being read."""
-        self._mode = (False, False, False)
+        self._mode = (False, self.reader.patient, False)
         """Whether it has had content, is patient, and is in a block. These set the allowances."""
         self._goes_on_after_finish = False
 

@@ -2,16 +2,28 @@ import pytest
 
 from stallproxy.dialects.payload import sse
 from stallproxy.mock.faults import script
-from stallproxy.mock.samples import PATHS, SAMPLES, WORDS, typed
+from stallproxy.mock.samples import PATHS, SAMPLES, WORDS, bedrock_event, typed
 from stallproxy.mock.server import Then, head
 from tests.chat import COMMENT, DONE, REQUEST, ROLE, STOP, WHOLE, call, chunk, say, upstream_error
 from tests.relay.scene import END, Scene
 
 REPEATABLE = ["chat", "completions", "responses", "anthropic", "gemini", "ollama"]
 RESPONSES, ANTHROPIC, GEMINI = (SAMPLES[name](["Adding"]) for name in REPEATABLE[2:5])
+OLLAMA, BEDROCK, COHERE = (SAMPLES[name](["Adding"]) for name in ("ollama", "bedrock", "cohere"))
 ITEM = {"type": "function_call", "id": "fc", "call_id": "c", "name": "add", "arguments": ""}
 USE = {"type": "tool_use", "id": "t", "name": "add", "input": {}}
 FUNCTION = {"functionCall": {"name": "add", "args": {}}}
+
+
+def bedrock_call(**more):
+    use = {"toolUseId": "t", "name": "add"} | more
+    return bedrock_event("contentBlockStart", contentBlockIndex=1, start={"toolUse": use})
+
+
+def opened(dialect):
+    return head(200, SAMPLES[dialect]([]).media_type)
+
+
 # What goes out live, the call, and the frame that finishes the answer.
 CALLS = {
     "chat": ([ROLE, say("Adding")], [call("", "add"), call("{}")], STOP),
@@ -36,6 +48,17 @@ CALLS = {
         [sse({"candidates": [{"content": {"role": "model", "parts": [FUNCTION]}}]})],
         GEMINI.closing[0],
     ),
+    "ollama": (
+        OLLAMA.content,
+        [b'{"model":"m","message":{"tool_calls":[{"function":{"name":"add"}}]},"done":false}\n'],
+        OLLAMA.closing[0],
+    ),
+    "bedrock": (BEDROCK.opening + BEDROCK.content, [bedrock_call()], BEDROCK.closing[1]),
+    "cohere": (
+        COHERE.opening + COHERE.content,
+        [typed("tool-call-start", index=0), typed("tool-call-end", index=0)],
+        COHERE.closing[0],
+    ),
 }
 
 
@@ -51,7 +74,7 @@ def test_nothing_goes_out_before_the_first_content_and_nothing_waits_after_it():
 def test_hold_tools_lets_text_flow_and_keeps_the_call_until_the_finish(dialect, attempts):
     live, held, finish = CALLS[dialect]
     scene = Scene(path=PATHS[dialect], hold="tools", attempts=attempts)
-    assert scene.feed(0, head(), *live, *held).at(100).sent == b"".join(live)
+    assert scene.feed(0, opened(dialect), *live, *held).at(100).sent == b"".join(live)
     assert scene.feed(0, finish).sent == b"".join([*live, *held, finish])
 
 
@@ -59,7 +82,7 @@ def test_hold_tools_lets_text_flow_and_keeps_the_call_until_the_finish(dialect, 
 @pytest.mark.parametrize("dialect", CALLS)
 def test_a_held_call_whose_answer_never_finishes_is_never_seen(dialect, fault):
     live, held, _ = CALLS[dialect]
-    scene = Scene([head(), *live, *held, fault], path=PATHS[dialect], hold="tools")
+    scene = Scene([opened(dialect), *live, *held, fault], path=PATHS[dialect], hold="tools")
     error = scene.answer.body.removeprefix(b"".join(live))
     assert b"stallproxy: " in error and b'"add"' not in error and len(scene.sockets) == 1
 
@@ -141,3 +164,9 @@ def test_each_client_gets_the_responses_heartbeat_that_it_needs(client, before, 
 def test_openai_go_gets_no_blank_line_after_a_comment():
     scene = Scene(client="OpenAI/Go 3.1", heartbeat="15s").feed(0, head())
     assert scene.at(30).sent == b": stallproxy\n" * 2
+
+
+def test_a_tool_that_bedrock_runs_itself_is_not_held():
+    sent = [*BEDROCK.opening, bedrock_call(type="server_tool_use"), *BEDROCK.content]
+    scene = Scene(path=PATHS["bedrock"], hold="tools").feed(0, opened("bedrock"), *sent)
+    assert scene.sent == b"".join(sent)

@@ -158,12 +158,17 @@ class Chat(Dialect):
             kind = self._read_delta(choice.delta, choice.index)
         elif choice.delta or any(dig(choice.message, key) for key in ("content", "tool_calls")):
             kind = self._content(OTHER)
+            self.has_call |= bool(dig(choice.message, "tool_calls"))
         if choice.text:
             kind = max(kind, self._content(TEXT, choice.text))
-        if kind >= REASONING and kind is not OTHER:
-            # Servers buffer a tool call without announcing it. Healthy reasoning flows steadily.
-            self.in_block = kind is TOOL
-            self.patient = self.in_block or (kind is TEXT and self.request.declares_tools)
+        if kind is TEXT:
+            self.in_block = False
+            self.patient = self.request.declares_tools  # servers buffer a call unannounced
+        elif kind is TOOL:
+            self.in_block = self.patient = True
+        elif kind is REASONING or kind is SEALED_REASONING:
+            self.in_block = False
+            self.patient = self.request.is_structured  # Ollama pauses before it turns to JSON
         if reason := choice.finish_reason:
             self._finish(str(reason), choice.native_finish_reason, choice.index or 0)
             self._mark_choice(choice.index or 0, done=True)
