@@ -1,8 +1,11 @@
 """The command line, one file a command."""
 
 import argparse
+import re
+import shlex
 import sys
 from collections.abc import Sequence
+from difflib import get_close_matches
 from typing import Final
 
 from stallproxy import __version__
@@ -20,24 +23,18 @@ COMMANDS: Final = {
 def main(argv: Sequence[str] | None = None) -> int:
     fill_standard_descriptors()
     words = list(sys.argv[1:] if argv is None else argv)
-    named = bool(words) and words[0] in COMMANDS
-    name = words.pop(0) if named else "serve"
-    listing = "\n".join(f"  {command:8}{summary}" for command, summary in COMMANDS.items())
-    command = load_command(name)
+    name = words.pop(0) if words and words[0] in COMMANDS else None
+    command = load_command(name or "serve")
     from stallproxy.config.settings import SettingsError  # only now that it is loaded
 
-    parser = argparse.ArgumentParser(
-        prog=f"stallproxy {name}" if named else "stallproxy",
-        usage="%(prog)s [options]" if named else "%(prog)s [command] [options]",
-        description=command.__doc__ if named else f"{command.__doc__}\n\ncommands:\n{listing}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    parser.add_argument("--version", action="version", version=f"stallproxy {__version__}")
+    parser = _parser(name, command.__doc__)
     command.add_arguments(parser)
+    if name is None and words and not words[0].startswith("-"):
+        # Before parsing, since the flags that follow are another program's.
+        parser.error(_unknown_word(words))
     arguments, unknown = parser.parse_known_args(words)
     if unknown:
-        parser.error(_unknown(unknown[0], parser))
+        parser.error(_unknown(unknown, arguments))
     try:
         status: int = command.main(arguments)
     except SettingsError as error:
@@ -49,14 +46,50 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _unknown(word: str, parser: argparse.ArgumentParser) -> str:
-    from difflib import get_close_matches
+def _parser(name: str | None, description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="stallproxy",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    if name is None:
+        listing = "\n".join(f"  {command:8}{summary}" for command, summary in COMMANDS.items())
+        parser.usage = "%(prog)s [command] [options]"
+        parser.description = f"{description}\n\ncommands:\n{listing}"
+    else:
+        parser.prog = f"stallproxy {name}"
+        parser.usage = "%(prog)s [options]"
+        parser.description = description
+    parser.add_argument("--version", action="version", version=f"stallproxy {__version__}")
+    return parser
 
-    if "://" in word and not word.startswith("-"):
+
+def _unknown(words: list[str], arguments: argparse.Namespace) -> str:
+    if words[0] == "--" and words[1:]:
+        return _use_run(words[1:])
+    if not words[0].startswith("-"):
+        return _unknown_word(words)
+    flag = words[0].partition("=")[0]
+    if flag == "--watch":
+        return "--watch belongs to run, as in: stallproxy run --watch llm.test -- COMMAND"
+    flags = ["--help", "--version", *(f"--{name.replace('_', '-')}" for name in vars(arguments))]
+    if near := get_close_matches(flag, flags, n=1):
+        return f"unknown argument {flag}: did you mean {near[0]}?"
+    return f"unknown argument {flag}: see --help"
+
+
+def _unknown_word(words: list[str]) -> str:
+    word = words[0]
+    if "://" in word:
         return "a URL needs its flag: --upstream URL"
     if word in COMMANDS:
         return f"the command goes first: stallproxy {word} [options]"
-    word = word.partition("=")[0]
-    flags = [flag for flag in parser.format_help().split() if flag.startswith("--")]
-    near = get_close_matches(word, flags if word.startswith("-") else COMMANDS, n=1)
-    return f"unknown argument {word}: " + (f"did you mean {near[0]}?" if near else "see --help")
+    if near := get_close_matches(word, COMMANDS, n=1, cutoff=0.7):
+        return f"unknown argument {word}: did you mean {near[0]}?"
+    if re.fullmatch(r"[A-Za-z./][\w./-]*", word):
+        return f"unknown command {word}: {_use_run(words)}"
+    return f"unknown argument {word.partition('=')[0]}: see --help"
+
+
+def _use_run(command: list[str]) -> str:
+    return f"to run a program behind the proxy, write: stallproxy run -- {shlex.join(command)}"
