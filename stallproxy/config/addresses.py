@@ -33,8 +33,9 @@ def parse_base_url(text: str) -> URL:
     if "://" not in text:
         # Hosted APIs have a dotted name and no port. Whatever else is most likely plain HTTP.
         address = text.lstrip("/").partition("/")[0].rpartition("@")[2]
-        hosted = re.fullmatch(r"[\w.-]+\.[a-z]+(:443)?", address, re.IGNORECASE)
-        raise ValueError(f"it has no scheme: write http{'s' if hosted else ''}://{redact(text)}")
+        is_hosted = re.fullmatch(r"[\w.-]+\.[a-z]+(:443)?", address, re.IGNORECASE)
+        scheme = "https" if is_hosted else "http"
+        raise ValueError(f"it has no scheme: write {scheme}://{redact(text)}")
     try:
         url = URL(text)
     except ValueError:
@@ -91,7 +92,25 @@ def _parse_fallback(entry: dict[str, Any]) -> Fallback:
 
 
 def parse_hosts(text: str) -> tuple[str, ...]:
-    hosts = re.findall(r"[^\s,\[\]\"']+", text.lower())  # a JSON list reads the same
+    hosts = _listed_hosts(text)
     if not all(re.fullmatch(r"[a-z0-9_.-]+", host) for host in hosts):
         raise ValueError("write bare names, with no scheme or port, such as proxy.test,llm.test")
+    return hosts
+
+
+def parse_watched_hosts(text: str) -> tuple[str, ...]:
+    """Names, each of which may begin with `*.`."""
+    hosts = _listed_hosts(text)
+    for host in hosts:
+        if "://" in host:
+            raise ValueError("it takes a host's name and not a URL, as in api.openai.com")
+        if re.fullmatch(r"[0-9.]+(:[0-9]+)?|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*", host):
+            raise ValueError("an IP address cannot be watched: give its URL to --upstream")
+        if not re.fullmatch(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*", host):
+            raise ValueError("write bare names, with no port or path, such as llm.test,*.corp.test")
+    return hosts
+
+
+def _listed_hosts(text: str) -> tuple[str, ...]:
+    hosts = re.findall(r"[^\s,\[\]\"']+", text.lower())  # A JSON list reads the same.
     return tuple(host.rstrip(".") for host in hosts)

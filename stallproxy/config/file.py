@@ -11,17 +11,15 @@ from typing import Any, Final
 
 import platformdirs
 
-from stallproxy.config.settings import SWITCH_WORDS, Settings, SettingsError, expanded
+from stallproxy.config.settings import SWITCH_WORDS, Settings, SettingsError, expanded, names_in
+from stallproxy.config.traits import Scope
 
-MODEL_KEYS: Final = (
-    *("profile", "connect_timeout", "first_timeout", "gap_timeout", "progress_timeout"),
-    *("patience", "heartbeat", "header_wait", "on_fault", "observe", "attempts", "backoff"),
-    *("hold", "max_hold_size", "race_after", "hedge_after", "notices", "mirror_reasoning"),
-)
-UPSTREAM_KEYS: Final = ("url", "resume", "fallbacks", *MODEL_KEYS)
+MODEL_KEYS: Final = names_in(Scope.MODEL, Scope.REQUEST)
+_OF_AN_UPSTREAM: Final = [name for name in names_in(Scope.UPSTREAM) if name != "upstream"]
+UPSTREAM_KEYS: Final = ("url", *_OF_AN_UPSTREAM, *MODEL_KEYS)
 _TOP_KEYS: Final = (*(name for name in Settings.model_fields if name != "config"),)
 _EXAMPLES: Final = {"upstreams": "[upstreams.openai]", "models": '[models."gpt-5*"]'}
-_LISTS: Final = ("fallbacks", "allowed_hosts")
+_LISTS: Final = ("fallbacks", "allowed_hosts", "watch")
 _PATHS: Final = ("trail", "capture", "ca_bundle")
 # A version as a name would take the requests that are meant for `upstream`.
 _UPSTREAM_NAME: Final = re.compile(r"(?!v\d+((alpha|beta)\d*)?$)[A-Za-z0-9][A-Za-z0-9_.-]*")

@@ -28,6 +28,8 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     race_after: float
     race_is_learned: bool = False
     """The setting is `auto`, and `race_after` is only a floor."""
+    loop_limit: float
+    """In characters, or OFF."""
     notices: bool
     mirror_reasoning: bool
     max_frame_size: int

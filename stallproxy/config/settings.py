@@ -3,8 +3,9 @@
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Any, Final, Literal, cast
 
 import platformdirs
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
@@ -18,8 +19,16 @@ from stallproxy.config.addresses import (
     parse_base_url,
     parse_fallbacks,
     parse_hosts,
+    parse_watched_hosts,
 )
-from stallproxy.config.units import OFF, parse_duration, parse_duration_or_auto, parse_size
+from stallproxy.config.traits import Group, Scope, Traits
+from stallproxy.config.units import (
+    OFF,
+    parse_duration,
+    parse_duration_or_auto,
+    parse_size,
+    parse_size_or_off,
+)
 
 PREFIX: Final = "STALLPROXY_"
 PROFILES: Final[dict[str, dict[str, str]]] = {
@@ -59,7 +68,8 @@ def _folder(path: Path) -> Path | None:
         raise ValueError("give the path of a folder")
     if str(path).lower() in _NO:
         return None
-    if (path := expanded(path)).is_file():
+    path = expanded(path)
+    if path.is_file():
         raise ValueError("it is a file: give the path of a folder")
     return path
 
@@ -71,10 +81,21 @@ def _from_text(parse: Callable[[str], object]) -> PlainValidator:
 Duration = Annotated[float, _from_text(parse_duration)]
 DurationOrAuto = Annotated[float | Literal["auto"], _from_text(parse_duration_or_auto)]
 Size = Annotated[int, _from_text(parse_size)]
+SizeOrOff = Annotated[float, _from_text(parse_size_or_off)]
 BaseUrl = Annotated[URL, _from_text(parse_base_url)]
 Fallbacks = Annotated[tuple[Fallback, ...], _from_text(parse_fallbacks)]
+Hosts = Annotated[tuple[str, ...], _from_text(parse_hosts)]
+WatchedHosts = Annotated[tuple[str, ...], _from_text(parse_watched_hosts)]
+Bundle = Annotated[Path, AfterValidator(_usable_bundle)]
+Folder = Annotated[Path, AfterValidator(_folder)]
 HoldMode = Literal["start", "tools", "all"]
 AnyCase = BeforeValidator(lambda value: str(value).lower())
+AnyHoldMode = Annotated[HoldMode, AnyCase]
+Profile = Annotated[Literal["hosted", "local", "unattended", "agent"], AnyCase]
+ResumeStyle = Annotated[Literal["off", "assistant", "vllm", "prefix", "partial"], AnyCase]
+OnFault = Annotated[Literal["frame", "abort"], AnyCase]
+LogLevel = Annotated[Literal["debug", "info", "warning", "error"], AnyCase]
+LogFormat = Annotated[Literal["auto", "console", "json"], AnyCase]
 
 
 def _profile_defaults(given: dict[str, Any]) -> dict[str, str]:
@@ -86,120 +107,198 @@ def _profile_defaults(given: dict[str, Any]) -> dict[str, str]:
     return defaults
 
 
-def _setting(default: str | None, description: str, *, harmless: bool = False, **more: Any) -> Any:
+def _setting(default: str | None, description: str, traits: Traits, **more: Any) -> Any:
     """Defaults are text, as a user would write them, so that help and docs can show them."""
-    return Field(default, description=description, json_schema_extra={"harmless": harmless}, **more)
+    return Field(default, description=description, json_schema_extra=asdict(traits), **more)
 
 
 class Settings(BaseSettings):
-    """Every setting, with its default as a user would write it."""
+    """Every setting, with its traits, and its default as a user would write it."""
 
     model_config = SettingsConfigDict(env_prefix=PREFIX, frozen=True, enable_decoding=False)
 
-    upstream: BaseUrl | None = _setting(None, "The base URL that the client used before")
-    config: str | None = _setting(
-        None, "A TOML file of settings; unset, stallproxy.toml in the user's config folder"
+    upstream: BaseUrl | None = _setting(
+        None, "The base URL that the client used before", Traits(Group.COMMON, Scope.UPSTREAM)
     )
-    host: str = _setting("127.0.0.1", "The address to listen on")
-    port: int = _setting("8484", "The port to listen on; 0 picks a free one", ge=0, le=65535)
-    profile: Annotated[Literal["hosted", "local", "unattended", "agent"], AnyCase] = _setting(
+    port: int = _setting(
+        "8484", "The port to listen on; 0 picks a free one", Traits(Group.COMMON), ge=0, le=65535
+    )
+    profile: Profile = _setting(
         "hosted",
         "A set of defaults: hosted, local for slow prefill, agent, or unattended",
-        harmless=True,
+        Traits(Group.COMMON, Scope.MODEL, harmless=True),
     )
-    connect_timeout: Duration = _setting(
-        "10s", "The longest wait for DNS, TCP and TLS", harmless=True
-    )
-    first_timeout: Duration = _setting(
-        "5m", "The longest silence before the first content", harmless=True
+    config: str | None = _setting(
+        None,
+        "A TOML file of settings; unset, stallproxy.toml in the user's config folder",
+        Traits(Group.COMMON),
     )
     gap_timeout: Duration = _setting(
-        "3m", "The longest silence after the first content", harmless=True
-    )
-    progress_timeout: Duration = _setting("15m", "The longest time without content", harmless=True)
-    patience: float = _setting(
-        "2",
-        "Multiplies gap_timeout where healthy models go quiet",
-        ge=1,
-        allow_inf_nan=False,
-        harmless=True,
-    )
-    heartbeat: Duration = _setting(
-        "30s", "The longest that the client hears nothing", harmless=True
-    )
-    header_wait: Duration = _setting(
-        "4m", "The same, before the upstream has answered", harmless=True
-    )
-    on_fault: Annotated[Literal["frame", "abort"], AnyCase] = _setting(
-        "frame", "End a faulty stream with an error frame, or abort the connection", harmless=True
-    )
-    observe: bool = _setting(
-        "false", "Change nothing, and record what would have been cut", harmless=True
-    )
-    attempts: int = _setting(
-        "4", "Upstream requests for one client request; 1 never retries", ge=1, harmless=True
-    )
-    backoff: Duration = _setting("1s", "The first wait before a retry; it doubles", harmless=True)
-    hold: Annotated[HoldMode, AnyCase] = _setting(
-        "start",
-        "What is kept back so that a retry stays unseen: start, tools or all",
-        harmless=True,
-    )
-    resume: Annotated[Literal["off", "assistant", "vllm", "prefix", "partial"], AnyCase] = _setting(
-        "off",
-        "How the upstream continues a partial answer: assistant, vllm, prefix or partial",
-        harmless=True,
+        "3m",
+        "The longest silence after the first content",
+        Traits(Group.COMMON, Scope.REQUEST, harmless=True),
     )
     race_after: DurationOrAuto = _setting(
         "off",
         "After this long without content, or auto, start a backup, which may be billed",
-        harmless=True,
+        Traits(Group.COMMON, Scope.REQUEST, harmless=True),
     )
-    hedge_after: Duration = _setting(
-        "off", "With no content by then, race a second attempt", harmless=True
+
+    watch: WatchedHosts | None = _setting(
+        None, "More hosts to decrypt and watch, such as llm.test,*.corp.test", Traits(Group.RUN)
+    )
+
+    connect_timeout: Duration = _setting(
+        "10s",
+        "The longest wait for DNS, TCP and TLS",
+        Traits(Group.TIMEOUTS, Scope.MODEL, harmless=True),
+    )
+    first_timeout: Duration = _setting(
+        "5m",
+        "The longest silence before the first content",
+        Traits(Group.TIMEOUTS, Scope.REQUEST, harmless=True),
+    )
+    progress_timeout: Duration = _setting(
+        "15m",
+        "The longest time without content",
+        Traits(Group.TIMEOUTS, Scope.REQUEST, harmless=True),
+    )
+    patience: float = _setting(
+        "2",
+        "Multiplies gap_timeout where healthy models go quiet",
+        Traits(Group.TIMEOUTS, Scope.MODEL, harmless=True),
+        ge=1,
+        allow_inf_nan=False,
+    )
+    heartbeat: Duration = _setting(
+        "30s",
+        "The longest that the client hears nothing",
+        Traits(Group.TIMEOUTS, Scope.MODEL, harmless=True),
+    )
+    header_wait: Duration = _setting(
+        "4m",
+        "The same, before the upstream has answered",
+        Traits(Group.TIMEOUTS, Scope.MODEL, harmless=True),
+    )
+
+    attempts: int = _setting(
+        "4",
+        "Upstream requests for one client request; 1 never retries",
+        Traits(Group.RETRIES, Scope.REQUEST, harmless=True),
+        ge=1,
+    )
+    backoff: Duration = _setting(
+        "1s",
+        "The first wait before a retry; it doubles",
+        Traits(Group.RETRIES, Scope.MODEL, harmless=True),
+    )
+    hold: AnyHoldMode = _setting(
+        "start",
+        "What is kept back so that a retry stays unseen: start, tools or all",
+        Traits(Group.RETRIES, Scope.REQUEST, harmless=True),
+    )
+    resume: ResumeStyle = _setting(
+        "off",
+        "How the upstream continues a partial answer: assistant, vllm, prefix or partial",
+        Traits(Group.RETRIES, Scope.UPSTREAM, harmless=True),
     )
     fallbacks: Fallbacks | None = _setting(
-        None, "Upstreams for retries: a JSON list of url, api_key and model", repr=False
+        None,
+        "Upstreams for retries: a JSON list of url, api_key and model",
+        Traits(Group.RETRIES, Scope.UPSTREAM),
+        repr=False,
     )
-    notices: bool = _setting("false", "Show each retry in a chat stream's reasoning", harmless=True)
+    hedge_after: Duration = _setting(
+        "off",
+        "With no content by then, race a second attempt",
+        Traits(Group.RETRIES, Scope.MODEL, harmless=True),
+    )
+    loop_limit: SizeOrOff = _setting(
+        "32KiB",
+        "End an answer that has repeated itself for this many characters, or off",
+        Traits(Group.RETRIES, Scope.MODEL, harmless=True),
+    )
+    on_fault: OnFault = _setting(
+        "frame",
+        "End a faulty stream with an error frame, or abort the connection",
+        Traits(Group.RETRIES, Scope.MODEL, harmless=True),
+    )
+    notices: bool = _setting(
+        "false",
+        "Show each retry in a chat stream's reasoning",
+        Traits(Group.RETRIES, Scope.MODEL, harmless=True),
+    )
     mirror_reasoning: bool = _setting(
-        "false", "Copy chat's reasoning into reasoning_content", harmless=True
+        "false",
+        "Copy chat's reasoning into reasoning_content",
+        Traits(Group.RETRIES, Scope.MODEL, harmless=True),
     )
-    max_request_size: Size = _setting("128MiB", "The largest request body", harmless=True)
-    max_frame_size: Size = _setting("64MiB", "The largest single frame of a stream", harmless=True)
+
+    observe: bool = _setting(
+        "false",
+        "Change nothing, and record what would have been cut",
+        Traits(Group.RECORDS, Scope.MODEL, harmless=True),
+    )
+    trail: str | None = _setting(
+        None,
+        "The SQLite file of records, or off; unset, a file in the user's state folder",
+        Traits(Group.RECORDS, harmless_if_off=True),
+    )
+    retention: Duration = _setting(
+        "30d", "How long the trail keeps a record; off is for ever", Traits(Group.RECORDS)
+    )
+    capture: Folder | None = _setting(
+        None,
+        "A folder for the raw bytes and timing of faulty attempts",
+        Traits(Group.RECORDS, harmless_if_off=True),
+    )
+    log_level: LogLevel = _setting(
+        "info", "debug, info, warning or error", Traits(Group.RECORDS, harmless=True)
+    )
+    log_format: LogFormat = _setting(
+        "auto",
+        "console, json, or auto for console on a terminal",
+        Traits(Group.RECORDS, harmless=True),
+    )
+
+    host: str = _setting("127.0.0.1", "The address to listen on", Traits(Group.ACCESS))
+    token: str | None = _setting(
+        None, "What clients must send as X-Stallproxy-Token", Traits(Group.ACCESS), repr=False
+    )
+    allowed_hosts: Hosts | None = _setting(
+        None,
+        "Other names for this proxy, and pages that may use its keys, with commas between",
+        Traits(Group.ACCESS),
+    )
+    ca_bundle: Bundle | None = _setting(
+        None, "A PEM file of certificates to trust beside the system's", Traits(Group.ACCESS)
+    )
+
+    max_request_size: Size = _setting(
+        "128MiB", "The largest request body", Traits(Group.LIMITS, harmless=True)
+    )
+    max_frame_size: Size = _setting(
+        "64MiB", "The largest single frame of a stream", Traits(Group.LIMITS, harmless=True)
+    )
     max_hold_size: Size = _setting(
-        "32MiB", "The most that is held back of one stream", harmless=True
+        "32MiB",
+        "The most that is held back of one stream",
+        Traits(Group.LIMITS, Scope.MODEL, harmless=True),
     )
     max_buffered: Size = _setting(
-        "1GiB", "The memory that request bodies and held frames share", harmless=True
+        "1GiB",
+        "The memory that request bodies and held frames share",
+        Traits(Group.LIMITS, harmless=True),
     )
     client_timeout: Duration = _setting(
-        "1h", "Drop a client that takes or sends no byte this long", harmless=True
+        "1h",
+        "Drop a client that takes or sends no byte this long",
+        Traits(Group.LIMITS, harmless=True),
     )
     drain_timeout: Duration = _setting(
         "25s",
         "How long open streams may finish after SIGTERM; off waits for them all",
-        harmless=True,
-    )
-    ca_bundle: Annotated[Path, AfterValidator(_usable_bundle)] | None = _setting(
-        None, "A PEM file of certificates to trust beside the system's"
-    )
-    allowed_hosts: Annotated[tuple[str, ...], _from_text(parse_hosts)] | None = _setting(
-        None, "Other names for this proxy, and pages that may use its keys, with commas between"
-    )
-    token: str | None = _setting(None, "What clients must send as X-Stallproxy-Token", repr=False)
-    trail: str | None = _setting(
-        None, "The SQLite file of records, or off; unset, a file in the user's state folder"
-    )
-    retention: Duration = _setting("30d", "How long the trail keeps a record; off is for ever")
-    capture: Annotated[Path, AfterValidator(_folder)] | None = _setting(
-        None, "A folder for the raw bytes and timing of faulty attempts"
-    )
-    log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = _setting(
-        "info", "debug, info, warning or error", harmless=True
-    )
-    log_format: Annotated[Literal["auto", "console", "json"], AnyCase] = _setting(
-        "auto", "console, json, or auto for console on a terminal", harmless=True
+        Traits(Group.LIMITS, harmless=True),
     )
 
     @classmethod
@@ -228,20 +327,33 @@ class Settings(BaseSettings):
         """`gap_timeout` as it applies: left at its default, it follows a shorter or off first."""
         if "gap_timeout" in self.model_fields_set:
             return self.gap_timeout
-        return OFF if self.first_timeout == OFF else min(self.gap_timeout, self.first_timeout)
+        if self.first_timeout == OFF:
+            return OFF
+        return min(self.gap_timeout, self.first_timeout)
 
     @property
     def trail_path(self) -> Path | None:
         if self.trail is None or self.trail.lower() in _YES:
             return platformdirs.user_state_path("stallproxy", appauthor=False) / "trail.db"
-        return None if self.trail.lower() in _NO else expanded(Path(self.trail))
+        if self.trail.lower() in _NO:
+            return None
+        return expanded(Path(self.trail))
+
+
+TRAITS: Final = {
+    name: Traits(**cast(dict[str, Any], info.json_schema_extra))
+    for name, info in Settings.model_fields.items()
+}
+
+
+def names_in(*scopes: Scope) -> tuple[str, ...]:
+    return tuple(name for name, traits in TRAITS.items() if traits.scope in scopes)
 
 
 def is_harmless(name: str, value: str) -> bool:
-    """Whether a stranger may choose this value: it moves no key or prompt, and deletes nothing."""
-    if name in ("trail", "capture") and value.lower() in _NO:
-        return True  # It names no file.
-    return Settings.model_fields[name].json_schema_extra == {"harmless": True}
+    if TRAITS[name].harmless_if_off:
+        return value.lower() in _NO
+    return TRAITS[name].harmless
 
 
 def reason(error: ErrorDetails) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from dotenv import dotenv_values
 from dotenv.parser import parse_stream
@@ -22,11 +22,14 @@ from stallproxy.config.file import ConfigFile, Section, read_config
 from stallproxy.config.settings import (
     PREFIX,
     PROFILES,
+    TRAITS,
     Settings,
     SettingsError,
     is_harmless,
+    names_in,
     reason,
 )
+from stallproxy.config.traits import Group, Scope
 from stallproxy.config.units import format_duration
 from stallproxy.config.upstreams import UNNAMED, Config, Upstream
 
@@ -37,49 +40,73 @@ _NO_UPSTREAM: Final = (
     f"--upstream https://api.openai.com/v1, or set {PREFIX}UPSTREAM, "
     "or name upstreams in stallproxy.toml"
 )
-OF_ONE_UPSTREAM: Final = ("upstream", "fallbacks", "resume")
+OF_ONE_UPSTREAM: Final = names_in(Scope.UPSTREAM)
 """What a named upstream does not inherit."""
-# The groups of `--help`.
-_COMMON: Final = ("upstream", "port", "profile", "config", "gap_timeout", "race_after")
-_GROUPS: Final = {
-    "timeouts": (
-        *("connect_timeout", "first_timeout", "progress_timeout", "patience"),
-        *("heartbeat", "header_wait"),
-    ),
-    "faults and retries": (
-        *("attempts", "backoff", "hold", "resume", "fallbacks", "hedge_after"),
-        *("on_fault", "notices", "mirror_reasoning"),
-    ),
-    "records and logs": ("observe", "trail", "retention", "capture", "log_level", "log_format"),
-    "network and access": ("host", "token", "allowed_hosts", "ca_bundle"),
-    "limits": (
-        *("max_request_size", "max_frame_size", "max_hold_size", "max_buffered"),
-        *("client_timeout", "drain_timeout"),
-    ),
-}
+_ALSO: Final = (
+    f"Each setting is also a variable ({PREFIX}GAP_TIMEOUT), a line in ./.env\n"
+    "and a key in stallproxy.toml. A flag wins."
+)
 
 
 def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def add_flags(parser: argparse.ArgumentParser, names: Sequence[str] = ()) -> None:
-    """Add a flag for each of these settings, or for all of them."""
-    note = (
-        f"Each setting is also a variable ({PREFIX}GAP_TIMEOUT), a line in ./.env\n"
-        "and a key in stallproxy.toml. A flag wins."
-    )
-    groups = {"settings": names} if names else {"common settings": _COMMON} | _GROUPS
-    for number, (title, members) in enumerate(groups.items()):
-        group = parser.add_argument_group(title, None if number else note)
+def add_flags(
+    parser: argparse.ArgumentParser, names: Sequence[str] = (), *, hide_rest: bool = False
+) -> None:
+    """Add a flag for each of these settings, or for all that `serve` has.
+
+    With `hide_rest`, the flags of all other settings are accepted too, but are not listed.
+    """
+    groups = {"settings": names} if names else _groups_of_serve()
+    note: str | None = _ALSO
+    for title, members in groups.items():
+        group = parser.add_argument_group(title, note)
+        note = None
         for name in members:
-            info = Settings.model_fields[name]
-            default = f" (default: {info.default})" if isinstance(info.default, str) else ""
-            option = group.add_argument(
-                flag(name), metavar="VALUE", help=f"{info.description}{default}"
-            )
-            if info.annotation is bool:
-                option.nargs, option.const, option.metavar = "?", "true", "BOOL"
+            group.add_argument(flag(name), help=_help(name), **_form(name))
+    if hide_rest:
+        for name in TRAITS:
+            if name not in names:
+                parser.add_argument(flag(name), help=argparse.SUPPRESS, **_form(name))
+
+
+def _groups_of_serve() -> dict[str, Sequence[str]]:
+    return {
+        group: [name for name, traits in TRAITS.items() if traits.group is group]
+        for group in Group
+        if group is not Group.RUN
+    }
+
+
+def _help(name: str) -> str | None:
+    info = Settings.model_fields[name]
+    if info.default is None:
+        return info.description
+    return f"{info.description} (default: {info.default})"
+
+
+def _form(name: str) -> dict[str, Any]:
+    if Settings.model_fields[name].annotation is bool:
+        return {"nargs": "?", "const": "true", "metavar": "BOOL"}
+    if name == "watch":
+        return {"action": _Gathering, "metavar": "HOSTS"}
+    return {"metavar": "VALUE"}
+
+
+class _Gathering(argparse.Action):
+    """A flag that adds to its list each time that it is given."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        earlier = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, f"{earlier},{values}" if earlier else values)
 
 
 @dataclass
@@ -201,7 +228,7 @@ class Given:
         written = self.dotenv.get(source, self.values[name])
         if "${" in written:
             why = why.replace(self.values[name], written)
-        value = redact(written) if name == "upstream" else written
+        value = redact(written) if name == "upstream" or "://" in written else written
         shown = repr(value) if Settings.model_fields[name].repr else "the value"
         key = "url" if name == "upstream" and source.startswith("[upstreams.") else name
         return f"{key}: {shown} (from {source}): {why}"

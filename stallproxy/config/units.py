@@ -2,10 +2,13 @@
 
 import math
 import re
-from typing import Final, Literal
+from contextlib import suppress
+from typing import Annotated, Final, Literal
+
+from pydantic import ByteSize, Field, TypeAdapter, ValidationError
 
 OFF: Final = math.inf
-"""A clock that is switched off. Infinity, so that deadlines need no special case."""
+"""A clock or a limit that is switched off. Infinity, so that deadlines need no special case."""
 
 _SECONDS: Final = {
     name: seconds
@@ -18,8 +21,7 @@ _SECONDS: Final = {
     )
     for name in names.split()
 }
-_BYTES: Final = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
-_BYTES.update(kib=2**10, mib=2**20, gib=2**30)
+_SIZE: Final = TypeAdapter(Annotated[ByteSize, Field(ge=1)])
 _NUMBER: Final = r"[0-9]{1,15}(?:\.[0-9]*)?|\.[0-9]+"
 _TERM: Final = re.compile(rf"({_NUMBER})\s*([a-z]+)\s*")
 _TERMS: Final = re.compile(rf"(?:{_TERM.pattern})+")
@@ -34,8 +36,8 @@ def parse_duration(text: str) -> float:
         if float(text) == 0:
             return OFF
         raise ValueError(f"a duration needs a unit: did you mean {_likely_duration(text)}?")
-    terms = _TERM.findall(text) if _TERMS.fullmatch(text) else []
-    if not terms or any(unit not in _SECONDS for _, unit in terms):
+    terms = _TERM.findall(text)
+    if not _TERMS.fullmatch(text) or any(unit not in _SECONDS for _, unit in terms):
         raise ValueError("write a duration such as 500ms, 90s, 1.5m or 1h30m, or off")
     return sum(float(number) * _SECONDS[unit] for number, unit in terms) or OFF
 
@@ -73,15 +75,29 @@ def format_duration(seconds: float) -> str:
 
 def parse_size(text: str) -> int:
     """Bytes from `64MiB` or `1.5 GB`."""
-    match = _TERM.fullmatch(text.strip().lower())
-    if not match or match[2] not in _BYTES or float(match[1]) * _BYTES[match[2]] < 1:
-        raise ValueError("write a size with its unit, such as 512KiB, 64MiB or 1GB")
-    return round(float(match[1]) * _BYTES[match[2]])
+    # ByteSize alone takes a bare number, and reads "1,5GB" and "5.MB" as a few bytes.
+    if term := _TERM.fullmatch(text.strip().lower()):
+        number, unit = term.groups()
+        with suppress(ValidationError):
+            return int(_SIZE.validate_python(number.removesuffix(".") + unit))
+    raise ValueError("write a size with its unit, such as 512KiB, 64MiB or 1GB")
 
 
-def format_size(size: int) -> str:
+def parse_size_or_off(text: str) -> float:
+    if text.strip().lower() in ("off", "0"):
+        return OFF
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise ValueError(f"{error}, or off") from None
+
+
+def format_size(size: float) -> str:
+    """The shortest exact spelling in one unit."""
+    if size == OFF:
+        return "off"
     for unit in ("GiB", "MiB", "KiB", "GB", "MB", "kB"):
-        whole, rest = divmod(size, _BYTES[unit.lower()])
-        if whole and not rest:
-            return f"{whole}{unit}"
-    return f"{size}B"
+        count = ByteSize(size).to(unit)
+        if count >= 1 and count.is_integer():
+            return f"{count:.0f}{unit}"
+    return f"{size:.0f}B"

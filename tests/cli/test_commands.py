@@ -10,6 +10,7 @@ import pytest
 
 from stallproxy import __version__
 from stallproxy.config.settings import Settings
+from stallproxy.config.sources import flag
 from stallproxy.mock.server import Then, head
 from tests.chat import DONE, PATH, REQUEST, WHOLE, say
 from tests.rig import HEALTHY, STALLPROXY, clean_environment, launched, until
@@ -21,7 +22,8 @@ def test_help_and_version(run):
     assert run("--version") == (0, f"stallproxy {__version__}\n")
     status, text = run("--help")
     assert status == 0
-    assert all(f"--{name.replace('_', '-')} " in text for name in Settings.model_fields)
+    unlisted = [name for name in Settings.model_fields if f"{flag(name)} " not in text]
+    assert unlisted == ["watch"]
 
 
 @pytest.mark.parametrize(
@@ -31,6 +33,10 @@ def test_help_and_version(run):
         (["serve", "--gap-timout=1s"], "did you mean --gap-timeout?"),
         (["--port=1", "report"], "the command goes first"),
         (["--upstream=http://127.0.0.1:9", "--ca-bundle=~nobody-here/x"], "No such file"),
+        (["--watch=llm.test"], "--watch belongs to run"),
+        (["claude", "-p", "a b", "--help"], "stallproxy run -- claude -p 'a b' --help"),
+        (["--port=1", "--", "claude"], "stallproxy run -- claude"),
+        (["run", "--gap-timout=1s", "--", "true"], "did you mean --gap-timeout?"),
         (["dmeo"], "did you mean demo?"),
         (["http://127.0.0.1:9"], "--upstream URL"),
         (["--upstream=http://127.0.0.1:9", "--port=http"], "port: 'http' (from --port)"),

@@ -94,6 +94,14 @@ def test_fallbacks_and_resume_are_not_inherited(load):
     assert "unused" in load.warnings[0]
 
 
+def test_watch_is_a_list_and_the_loop_limit_goes_by_upstream_and_model(load):
+    toml = CLEAN.replace('hold = "all"', 'loop_limit = "8KiB"') + 'loop_limit = "off"'
+    config = load(f'watch = ["A.test", "*.b.test"]\n{toml}')
+    hosted = config.upstreams["hosted"]
+    assert config.settings.watch == ("a.test", "*.b.test")
+    assert (hosted.settings.loop_limit, hosted.settings_for("gpt-4").loop_limit) == (8192, OFF)
+
+
 def test_a_relative_path_starts_at_the_file(load, tmp_path):
     settings = load(f'trail = "t.db"\ncapture = false\n{CLEAN}').settings
     assert (settings.trail_path, settings.capture) == (tmp_path / "t.db", None)

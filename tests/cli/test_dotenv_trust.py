@@ -13,6 +13,7 @@ HARMFUL = {
     "upstream": "http://127.0.0.1:10/v1",
     "fallbacks": '[{"url": "http://127.0.0.1:10/v1", "api_key": "${MY_KEY}"}]',
     "allowed_hosts": "theirs.test",
+    "watch": "bank.test",
     "ca_bundle": "theirs.pem",
     "trail": "theirs.db",
     "capture": "theirs",

@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from stallproxy.cli.serve import racing_notice
+from stallproxy.config.policy import policy_of
 from stallproxy.config.settings import Settings, SettingsError
-from stallproxy.config.sources import gather
-from stallproxy.config.units import OFF, format_duration, parse_duration, parse_size
+from stallproxy.config.sources import add_flags, gather
+from stallproxy.config.units import OFF, format_duration, format_size, parse_duration, parse_size
 from stallproxy.config.upstreams import Config
 
 ROOT = Path(__file__).parents[2]
@@ -34,8 +35,33 @@ def test_durations(text, seconds):
     assert parse_duration(text) == parse_duration(format_duration(seconds)) == seconds
 
 
-def test_sizes():
-    assert [parse_size(text) for text in ("64MiB", "1.5 kb")] == [2**26, 1500]
+@pytest.mark.parametrize(
+    ("text", "size", "shown"),
+    [("64mib", 2**26, "64MiB"), ("1.5 kb", 1500, "1500B"), ("5.MB", 5 * 10**6, "5MB")],
+)
+def test_sizes(text, size, shown):
+    assert (parse_size(text), format_size(size)) == (size, shown)
+
+
+@pytest.mark.parametrize(("text", "limit"), [("", 32768), ("4 kB", 4000), ("Off", OFF), ("0", OFF)])
+def test_the_loop_limit_reaches_the_policy(load, text, limit):
+    assert policy_of(load(loop_limit=text)).loop_limit == limit
+
+
+def test_watched_hosts_are_lower_cased_and_the_flag_adds_up(load):
+    parser = argparse.ArgumentParser()
+    add_flags(parser, ["watch"])
+    flags = parser.parse_args(["--watch", "LLM.test., *.Corp.test", "--watch=gpu"])
+    assert load(flags=vars(flags)).watch == ("llm.test", "*.corp.test", "gpu")
+
+
+def test_hidden_flags_are_accepted():
+    parser = argparse.ArgumentParser()
+    add_flags(parser, ["upstream"], hide_rest=True)
+    flags = parser.parse_args(["--observe", "--hold=all"])
+    assert (flags.observe, flags.hold) == ("true", "all")
+    assert "--upstream" in parser.format_help()
+    assert "--hold" not in parser.format_help()
 
 
 @pytest.mark.parametrize(
@@ -48,6 +74,18 @@ def test_sizes():
         ("gap_timeout", "1m30", "such as 500ms"),
         ("race_after", "on", "auto or a duration"),
         ("max_frame_size", "64", "64MiB"),
+        ("max_frame_size", "1,5GB", "64MiB"),
+        ("max_frame_size", "1GB 5MB", "64MiB"),
+        ("max_frame_size", "0MiB", "64MiB"),
+        ("max_frame_size", "off", "64MiB"),
+        ("loop_limit", "32000", "or off"),
+        ("watch", "https://me:key@llm.test/v1", "'https://llm.test/v1' (from"),
+        ("watch", "https://llm.test/v1", "not a URL"),
+        ("watch", "llm.test:8443", "no port or path"),
+        ("watch", "*", "*.corp.test"),
+        ("watch", "a.*.test", "*.corp.test"),
+        ("watch", "10.0.0.1", "--upstream"),
+        ("watch", "[::1]", "--upstream"),
         ("upstream", "api.openai.com/v1", "write https://api.openai.com/v1"),
         ("upstream", "localhost:11434", "write http://localhost:11434"),
         ("upstream", "ftp://127.0.0.1", "http:// or https://"),
@@ -170,7 +208,7 @@ DEFAULTS = {
 def test_the_example_file_lists_every_setting_with_its_default(load):
     text = (ROOT / ".env.example").read_text()
     listed = {name.lower(): value for name, value in re.findall(r"STALLPROXY_(\w+)=(.*)", text)}
-    assert listed | {"config": ""} == DEFAULTS | {"upstream": listed["upstream"]}
+    assert listed | {"config": "", "watch": ""} == DEFAULTS | {"upstream": listed["upstream"]}
     uncommented = load(text.replace("#STALLPROXY", "STALLPROXY").encode())
     assert uncommented.model_dump() == load(text.encode()).model_dump()
 
