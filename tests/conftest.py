@@ -18,7 +18,8 @@ except ImportError:
 
 def pytest_asyncio_loop_factories(config, item):
     """The loop that users get, or both for tests of the sockets themselves."""
-    loops = {"uvloop": uvloop.new_event_loop} if uvloop else {}
+    moves_the_clock = "suspend" in item.fixturenames  # uvloop's own cannot be moved
+    loops = {"uvloop": uvloop.new_event_loop} if uvloop and not moves_the_clock else {}
     if not loops or item.get_closest_marker("both_loops"):
         loops["asyncio"] = asyncio.new_event_loop
     return loops

@@ -4,7 +4,6 @@ import asyncio
 import re
 import secrets
 from collections.abc import Callable, Mapping
-from time import monotonic
 from typing import Any, Final, get_args
 
 from aiohttp import web
@@ -20,6 +19,7 @@ from stallproxy.dialects.request import names_stored_state
 from stallproxy.relay.budget import Budget, Claim
 from stallproxy.server.body import inflated, read_body
 from stallproxy.server.guards import RejectedError, check_host, check_token, from_foreign_page
+from stallproxy.upstream import clock
 from stallproxy.upstream.client import Client
 from stallproxy.upstream.forwarding import VIA_PREFIX, climbs, encoding_of
 from stallproxy.upstream.redirects import Mount
@@ -96,7 +96,7 @@ async def admit(
         request=request,
         connect_timeout=settings.connect_timeout,
     )
-    routes = shared.router.routes(targets, request, monotonic(), portable=portable)
+    routes = shared.router.routes(targets, request, clock.now(), portable=portable)
     policy = policy_of(settings, race_no_sooner=race_after)
     return incoming, policy, routes, Mount(upstream, shared.config)
 

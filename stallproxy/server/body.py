@@ -6,10 +6,11 @@ from typing import Final
 from aiohttp import HttpVersion11, web
 
 from stallproxy.config.settings import Settings
-from stallproxy.config.units import OFF, format_duration, format_size
+from stallproxy.config.units import format_duration, format_size
 from stallproxy.dialects.inflate import inflate_start
 from stallproxy.relay.budget import Claim
 from stallproxy.server.guards import RejectedError
+from stallproxy.upstream import clock
 
 SMALL: Final = 2**16
 """A body of this size is taken however much is buffered."""
@@ -57,9 +58,9 @@ def _admit(size: int, settings: Settings, claim: Claim) -> None:
 
 async def _next_piece(http: web.BaseRequest, timeout: float) -> bytes:
     try:
-        if timeout == OFF or http.content.is_eof():
+        if http.content.is_eof():
             return await http.content.readany()
-        async with asyncio.timeout(timeout):
+        async with clock.Timeout(timeout):
             return await http.content.readany()
     except web.RequestPayloadError:
         raise RejectedError(400, "bad_request", "the request's body is malformed") from None

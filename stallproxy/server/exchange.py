@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from email.utils import formatdate
-from time import monotonic, time
+from time import time
 from typing import Any, Final
 
 from aiohttp import web
@@ -27,6 +27,7 @@ from stallproxy.server.recording import Recording
 from stallproxy.server.timer import Timer
 from stallproxy.server.writer import Writer
 from stallproxy.trail.capture import CaptureBuffer
+from stallproxy.upstream import clock
 from stallproxy.upstream.connection import Connection
 from stallproxy.upstream.redirects import Mount
 from stallproxy.upstream.routing import Route
@@ -45,7 +46,7 @@ class Exchange:
     def __init__(self, http: web.BaseRequest, shared: Shared) -> None:
         self.writer = Writer(http)
         client = client_for(http.headers.get("User-Agent", "")).name
-        self.recording = Recording(secrets.token_hex(8), http.path, time(), monotonic(), client)
+        self.recording = Recording(secrets.token_hex(8), http.path, time(), clock.now(), client)
         self.writer.peer.request_id = self.recording.request_id
         self.write = self.writer.send
         self._http, self._shared = http, shared
@@ -108,7 +109,7 @@ class Exchange:
             routes=list(routes),
             claims=self._claims,
             random=_JITTER,
-            now=monotonic(),
+            now=clock.now(),
         )
         self.writer.peer.on_paused = lambda paused: self._tell(relay.on_client_paused, paused)
         self._tell(relay.on_start)
@@ -117,7 +118,7 @@ class Exchange:
     def _tell(self, event: Callable[..., None], *arguments: Any) -> None:
         """Pass an event to the relay. A crash in a read callback would be blamed on the socket."""
         try:
-            event(*arguments, monotonic())
+            event(*arguments, clock.now())
         except Exception as error:
             self._crash(error)
 
@@ -140,7 +141,7 @@ class Exchange:
             self.start(head)
             self.write(body)
         elif not self._relay.reply.ended:
-            self._relay.reply.fail(failure, monotonic(), {})
+            self._relay.reply.fail(failure, clock.now(), {})
             self._close()
 
     def _close(self) -> None:
@@ -149,7 +150,7 @@ class Exchange:
         self._timer.close()
         self.writer.peer.on_paused = None
         if relay:
-            relay.close(monotonic())
+            relay.close(clock.now())
             self.release_body()
 
     def _wake_handler(self) -> None:

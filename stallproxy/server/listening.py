@@ -13,6 +13,7 @@ from yarl import URL
 from stallproxy.config.settings import SettingsError
 from stallproxy.config.units import OFF
 from stallproxy.server.peer import Peer
+from stallproxy.upstream import clock
 
 _LINGER: Final = 3.0
 """How long the rest of a refused request is read, so that its client can read the refusal."""
@@ -33,6 +34,7 @@ class Listening:
         options |= {"handler_cancellation": True, "access_log": None, "lingering_time": _LINGER}
         self._server = web.Server(self._handle, **options)
         self._listener: asyncio.Server | None = None
+        self._ticker = clock.Ticker()
 
     async def start(self, host: str, port: int, tls: SSLContext | None = None) -> URL:
         """The URL at which a client on this machine reaches it."""
@@ -62,6 +64,7 @@ class Listening:
                 connection.transport.abort()  # a close would wait for a client that doesn't read
         await asyncio.sleep(0)
         await self._server.shutdown(0.1)
+        self._ticker.stop()
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
         peer = http.transport and http.transport.get_protocol()

@@ -2,13 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
-from time import monotonic
 from typing import cast
 
 import structlog
 
 from stallproxy.server.timer import Timer
-from stallproxy.upstream import sockets
+from stallproxy.upstream import clock, sockets
 
 
 class Peer(sockets.Front, asyncio.Protocol):
@@ -56,14 +55,14 @@ class Peer(sockets.Front, asyncio.Protocol):
     def watch_backlog(self) -> None:
         """A timeout around the write would take a slow reader for a dead one."""
         self._unsent = -1
-        self._timer.fire_by(monotonic() + min(self._timeout / 10, 1.0))
+        self._timer.fire_by(clock.now() + min(self._timeout / 10, 1.0))
 
     def _await_headers(self) -> None:
-        self._moved_at = monotonic()
+        self._moved_at = clock.now()
         self._timer.fire_by(self._moved_at + self._timeout)
 
     def _check(self) -> None:
-        now = monotonic()
+        now = clock.now()
         if self._is_handled and self._unsent != (unsent := sockets.unsent(self.transport)):
             self._moved_at, self._unsent = now, unsent
         if now < (due := self._moved_at + self._timeout):

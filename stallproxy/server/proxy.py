@@ -4,13 +4,11 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from time import monotonic
 from typing import Any, Final
 
 from aiohttp import web
 from yarl import URL
 
-from stallproxy.config.units import OFF
 from stallproxy.config.upstreams import Config
 from stallproxy.server.admission import Shared
 from stallproxy.server.exchange import Exchange
@@ -23,6 +21,7 @@ from stallproxy.trail.metrics import Gauges, Metrics
 from stallproxy.trail.outbox import Outbox
 from stallproxy.trail.readers import Readers
 from stallproxy.trail.record import OpenRequest, Record
+from stallproxy.upstream import clock
 from stallproxy.upstream.forwarding import MAX_FIELD_SIZE, MAX_FIELDS
 
 _LAST_WORDS: Final = 1.0
@@ -80,7 +79,8 @@ class Proxy:
 
     async def _until_idle(self, timeout: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._idle.wait(), None if timeout == OFF else timeout)
+            async with clock.Timeout(timeout):
+                await self._idle.wait()
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
         if f"{http.path}/".startswith(PREFIX):
@@ -91,7 +91,7 @@ class Proxy:
         try:
             await exchange.run()
         finally:
-            in_turn(partial(self._record, exchange, monotonic()), slack=1.0)  # clients come first
+            in_turn(partial(self._record, exchange, clock.now()), slack=1.0)  # clients come first
         return exchange.writer
 
     def _record(self, exchange: Exchange, ended: float) -> None:
@@ -101,7 +101,7 @@ class Proxy:
         self._readers.add(*exchange.recording.finish(ended))
 
     def _streams(self) -> list[OpenRequest]:
-        return open_requests((each.recording for each in self._open), monotonic())
+        return open_requests((each.recording for each in self._open), clock.now())
 
     def _gauges(self) -> Gauges:
         outboxes = self._readers.outboxes | ({"log": self._log} if self._log else {})

@@ -14,6 +14,8 @@ from time import monotonic
 from typing import Final
 from weakref import WeakKeyDictionary
 
+from stallproxy.upstream import clock
+
 _Queue = list[tuple[float, int, Callable[[], None]]]
 _LEAST_SLICE: Final = 0.003
 _SHARE_OF_TURN: Final = 0.25
@@ -25,7 +27,7 @@ class Timer:
     """A timer for a deadline that keeps moving away.
 
     It is re-armed only to fire sooner, so a busy stream costs no timer for each read. It may
-    therefore fire early, as uvloop's timers do anyway, and its owner must look at the time.
+    therefore fire early, as it does after a suspension too, and its owner must look at the time.
     """
 
     __slots__ = ("_callback", "_handle", "_when")
@@ -39,7 +41,7 @@ class Timer:
         if when < self._when and self._callback:
             self.cancel()
             self._when = when
-            delay = max(when - monotonic(), 0.001)
+            delay = max(when - clock.now(), 0.001)
             # Linux lets a poll oversleep by a thousandth of its timeout: 180 ms in 3 minutes.
             delay = delay * 0.99 if delay > 1 else delay
             self._handle = asyncio.get_running_loop().call_later(delay, self._queue_up)

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import math
 import ssl
 import sys
 from collections.abc import AsyncIterator, Mapping
@@ -19,7 +18,7 @@ from stallproxy.config.addresses import is_loopback
 from stallproxy.config.settings import SettingsError
 from stallproxy.config.units import OFF
 from stallproxy.config.upstreams import Config
-from stallproxy.upstream import sockets
+from stallproxy.upstream import clock, sockets
 from stallproxy.upstream.forwarding import MAX_FIELD_SIZE, MAX_FIELDS
 from stallproxy.upstream.targets import Outgoing
 
@@ -29,6 +28,7 @@ POOL_IDLE: Final = 7.0
 READ_BUFFER: Final = 2**20
 # It takes all that TLS can decrypt from one read of 256 KiB, so that nothing is left behind there.
 _SCRATCH_SIZE: Final = 2**18 + 2**16
+_NO_TIMEOUT: Final = aiohttp.ClientTimeout(total=None)
 
 
 class NoReplyError(Exception):
@@ -93,8 +93,11 @@ class _Connector(aiohttp.TCPConnector):
         super().__init__(**options)
         self._scratch = memoryview(bytearray(_SCRATCH_SIZE))  # each read is copied out at once
 
-    async def connect(self, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
-        connection = await super().connect(*args, **kwargs)
+    async def connect(
+        self, req: aiohttp.ClientRequest, traces: Any, timeout: aiohttp.ClientTimeout
+    ) -> aiohttp.connector.Connection:
+        async with clock.Timeout(timeout.connect or OFF):
+            connection = await super().connect(req, traces, _NO_TIMEOUT)
         if transport := connection.transport:
             if not isinstance(tap := transport.get_protocol(), Tap):
                 tap = Tap(tap, transport, self._scratch)
@@ -131,13 +134,12 @@ class Client:
     async def send(
         self, outgoing: Outgoing, data: AsyncIterator[memoryview] | bytes | None, *, pooled: bool
     ) -> aiohttp.ClientResponse:
-        connect = None if outgoing.connect_timeout == OFF else outgoing.connect_timeout
         return await (self._pooled if pooled else self._fresh).request(
             outgoing.method,
             outgoing.url,
             headers=outgoing.headers,
             data=data,
-            timeout=aiohttp.ClientTimeout(total=None, connect=connect, ceil_threshold=math.inf),
+            timeout=aiohttp.ClientTimeout(total=None, connect=outgoing.connect_timeout),
             allow_redirects=False,
             proxy=self.proxy_for(outgoing.url),
         )

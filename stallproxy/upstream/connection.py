@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from time import monotonic, time
+from time import time
 from typing import Final
 
 import aiohttp
@@ -11,7 +11,7 @@ from stallproxy.dialects.shape import Head
 from stallproxy.relay.attempt import Attempt
 from stallproxy.relay.relay import Relay
 from stallproxy.trail.capture import BodyState, CaptureBuffer
-from stallproxy.upstream import sockets
+from stallproxy.upstream import clock, sockets
 from stallproxy.upstream.client import Client, NoReplyError, Tap, listener
 from stallproxy.upstream.failures import why_unreachable
 from stallproxy.upstream.forwarding import end_to_end
@@ -79,7 +79,7 @@ class Connection:
 
     def connected(self, tap: Tap) -> None:
         self._tap, tap.listener = tap, self
-        self._connected_at = monotonic()
+        self._connected_at = clock.now()
         if self._is_paused:
             tap.pause(True)
         self._tell(self._relay.on_connected, self._attempt, True)
@@ -162,7 +162,7 @@ class Connection:
     def _was_stale(self, tap: Tap) -> bool:
         """Whether the server had closed this pooled connection before the request came."""
         was_pooled = tap.requests > 1
-        closed_at_once = monotonic() - self._connected_at <= STALE_WITHIN
+        closed_at_once = clock.now() - self._connected_at <= STALE_WITHIN
         return was_pooled and closed_at_once and not self._has_heard
 
     async def _upload(self, body: bytes | bytearray) -> AsyncIterator[memoryview]:

@@ -1,0 +1,98 @@
+"""No clock counts time in which the process did not run."""
+
+import asyncio
+import json
+import time
+
+import pytest
+
+from stallproxy.mock.server import Then, head
+from stallproxy.relay.uptime import LONGEST_STEP, TICK, Uptime
+from stallproxy.upstream import clock
+from tests.chat import DONE, PATH, REQUEST, say
+from tests.rig import HEALTHY, listening, until
+
+HOUR = 3600.0
+
+
+def test_uptime_keeps_pace_while_it_is_read_and_skips_a_suspension():
+    uptime = Uptime(0.0)
+    readings = [TICK, TICK + LONGEST_STEP, HOUR, HOUR + 0.125]
+    assert [uptime.now(each) for each in readings] == [0.25, 0.75, 1.0, 1.125]
+
+
+def test_a_loop_with_very_long_turns_still_gets_on():
+    uptime = Uptime(0.0)
+    assert [uptime.now(each) for each in (2.0, 4.0, 6.0)] == [TICK, 2 * TICK, 3 * TICK]
+
+
+@pytest.fixture
+async def suspend(monkeypatch):
+    """Moves the monotonic clock on by an hour, for the proxy and for the timers of its loop."""
+    loop, skipped = asyncio.get_running_loop(), [0.0]
+
+    def monotonic():
+        return time.monotonic() + skipped[0]
+
+    def suspend():
+        skipped[0] += HOUR
+
+    monkeypatch.setattr(clock, "_uptime", Uptime(monotonic()))
+    monkeypatch.setattr(clock, "monotonic", monotonic)
+    monkeypatch.setattr(loop, "time", monotonic)
+    return suspend
+
+
+async def post(proxy, *, but_for=0):
+    """With a plain socket, since aiohttp's client has timers of its own."""
+    body = json.dumps(REQUEST).encode()
+    top = f"POST {PATH} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n".encode()
+    reader, writer = await asyncio.open_connection(proxy.url.host, proxy.url.port)
+    sent = len(top + body) - but_for
+    writer.write((top + body)[:sent])
+    await asyncio.sleep(0.03)
+    return reader, writer, (top + body)[sent:]
+
+
+async def test_a_suspension_is_no_silence(rig, suspend):
+    def script(visit):
+        yield from [head(), say("a"), 0.01]
+        suspend()
+        yield from [0.03, say("b"), DONE]
+
+    proxy = await rig(script)
+    reader, _writer, _ = await post(proxy)
+    assert (await reader.read()).endswith(say("a") + say("b") + DONE)
+    record = await proxy.record()
+    assert record.longest_gap_ms <= record.duration_ms < 10_000
+
+
+@pytest.mark.parametrize("but_for", [1, len(json.dumps(REQUEST)) + 2], ids=["body", "headers"])
+async def test_a_suspension_is_no_client_timeout(rig, suspend, but_for):
+    reader, writer, rest = await post(await rig(HEALTHY), but_for=but_for)
+    suspend()
+    await asyncio.sleep(0.03)
+    writer.write(rest)
+    assert (await reader.read()).endswith(DONE)
+
+
+async def test_a_suspension_is_no_connect_timeout(rig, suspend):
+    async def answer_late(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        suspend()
+        await asyncio.sleep(0.03)
+        writer.write(b"HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n")
+        await reader.read()
+
+    async with listening(answer_late) as port:
+        proxy = await rig(upstream="https://llm.test", environ={"HTTPS_PROXY": f"127.0.0.1:{port}"})
+        reader, _writer, _ = await post(proxy)
+        assert b"the proxy refused llm.test:443 with 407" in await reader.read()
+
+
+async def test_a_stall_is_timed_out_while_the_loop_is_busy(rig):
+    proxy = await rig([head(), say("a"), Then.FREEZE], gap_timeout="100ms")
+    asking = asyncio.create_task(proxy.ask())
+    await until(lambda: proxy.visits)
+    await until(lambda: time.sleep(0.02) or asking.done())
+    assert asking.result().fault == "stalled"
