@@ -10,6 +10,8 @@ else:
     from backports import zstd
 
 SLICE: Final = 2**16
+_WINDOW: Final = 2**12
+"""The input for one step. Each step copies what it leaves over."""
 ENCODINGS: Final = ("gzip", "x-gzip", "deflate", "zstd")
 Bytes = TypeVar("Bytes", bytes, bytearray)
 
@@ -23,7 +25,7 @@ class _Member(Protocol):
     def eof(self) -> bool: ...
     @property
     def unused_data(self) -> bytes: ...
-    def decompress(self, data: bytes, /, max_length: int) -> bytes: ...
+    def decompress(self, data: bytearray, /, max_length: int) -> bytes: ...
 
 
 class Inflater:
@@ -32,7 +34,8 @@ class Inflater:
     def __init__(self, encoding: str) -> None:
         self._encoding = encoding
         self._member: _Member | None = None
-        self._input = b""
+        self._input = bytearray()
+        self._error: CorruptError | None = None
 
     @property
     def in_mid_member(self) -> bool:
@@ -40,26 +43,41 @@ class Inflater:
 
     @property
     def has_input(self) -> bool:
-        return bool(self._input)
+        return bool(self._input or self._error)
 
     def feed(self, data: bytes) -> None:
         self._input += data
 
     def read(self) -> bytes:
-        """The next slice. Empty once all that was fed is used up."""
-        while self._member or self._input:
-            member = self._member = self._member or self._open()
-            try:
-                data = member.decompress(self._input, max_length=SLICE)
-            except (zlib.error, zstd.ZstdError) as error:
-                raise CorruptError(f"its {self._encoding} encoding is corrupt") from error
-            if member.eof:  # some servers compress each frame as a member of its own
-                self._input, self._member = member.unused_data, None
-            else:
-                self._input = getattr(member, "unconsumed_tail", b"")
-            if data or not member.eof:
-                return data
-        return b""
+        """The next slice. Empty once all that was fed is used up.
+
+        Some servers compress each frame as a member of its own, so a slice may span many.
+        """
+        plain = bytearray()
+        while len(plain) < SLICE and (self._member or self._input) and not self._error:
+            piece = self._inflate(SLICE - len(plain))
+            if not piece and not self._input:
+                break
+            plain += piece
+        if self._error and not plain:  # what came before the damage is given first
+            raise self._error
+        return bytes(plain)
+
+    def _inflate(self, room: int) -> bytes:
+        member = self._member = self._member or self._open()
+        # zstd keeps the input that it has no room for, where zlib gives it back.
+        window = self._input[:_WINDOW] if getattr(member, "needs_input", True) else bytearray()
+        try:
+            piece = member.decompress(window, max_length=room)
+        except (zlib.error, zstd.ZstdError):
+            self._error = CorruptError(f"its {self._encoding} encoding is corrupt")
+            return b""
+        if member.eof:
+            self._member, unused = None, member.unused_data
+        else:
+            unused = getattr(member, "unconsumed_tail", b"")
+        self._input[: len(window)] = unused
+        return piece
 
     def _open(self) -> _Member:
         if self._encoding == "zstd":
@@ -76,7 +94,7 @@ def inflate_start(data: Bytes, encoding: str, limit: int) -> Bytes | bytearray:
     if encoding in ENCODINGS:
         inflater = Inflater(encoding)
         try:
-            # Fed in slices, since zlib copies all that it has not used yet with each read.
+            # Fed in slices, so that a large body is not copied whole for the sake of its start.
             for start in range(0, len(data), SLICE):
                 inflater.feed(bytes(data[start : start + SLICE]))
                 while len(plain) < limit and (piece := inflater.read()):

@@ -40,3 +40,19 @@ def test_corrupt_input(encoding):
     with pytest.raises(CorruptError, match=encoding):
         inflater.read()
     assert inflate_start(b"not compressed at all", encoding, 100) == b""
+
+
+@pytest.mark.parametrize(("encoding", "pack"), PACKERS)
+def test_a_member_for_each_frame_still_fills_a_slice(encoding, pack):
+    inflater = Inflater(encoding)
+    inflater.feed((pack(b"x" * 100) + pack(b"")) * 1000)
+    assert [len(each) for each in iter(inflater.read, b"")] == [SLICE, 100_000 - SLICE]
+
+
+@pytest.mark.parametrize(("encoding", "pack"), [PACKERS[0], PACKERS[-1]])
+def test_the_members_before_a_corrupt_one_are_given_first(encoding, pack):
+    inflater = Inflater(encoding)
+    inflater.feed(pack(b"a") + pack(b"b") + b"not compressed at all")
+    assert inflater.read() == b"ab" and inflater.has_input
+    with pytest.raises(CorruptError):
+        inflater.read()
