@@ -3,12 +3,12 @@ import logging
 import os
 from contextlib import AsyncExitStack
 
-import aiohttp
 import pytest
 import structlog
 
 from stallproxy.cli import main
 from tests.rig import Rig
+from tests.ways import WAYS, Authority, Way
 
 try:
     import uvloop
@@ -23,6 +23,15 @@ def pytest_asyncio_loop_factories(config, item):
     if not loops or item.get_closest_marker("both_loops"):
         loops["asyncio"] = asyncio.new_event_loop
     return loops
+
+
+def pytest_generate_tests(metafunc):
+    """Among the extra tests, those of the sockets also go every other way."""
+    test = metafunc.definition
+    has_its_ways = any(mark.args[0] == "way" for mark in test.iter_markers("parametrize"))
+    if test.get_closest_marker("both_loops") and "way" in test.fixturenames and not has_its_ways:
+        others = [pytest.param(name, marks=pytest.mark.extra) for name in WAYS[1:]]
+        metafunc.parametrize("way", [WAYS[0], *others], indirect=True)
 
 
 @pytest.fixture(autouse=True)
@@ -42,20 +51,29 @@ def logs(caplog):
     with structlog.testing.capture_logs() as captured:
         yield captured
     crashes = [line for line in caplog.get_records("call") if line.levelno >= logging.ERROR]
-    if aiohttp.__version__.startswith("3.12."):
-        # It shields a future of its own, which nobody retrieves once a blocked upload is cancelled.
-        noise = "Future finished exception=ConnectionError('Connection lost')"
-        crashes = [line for line in crashes if noise not in line.getMessage()]
     assert not crashes
 
 
+@pytest.fixture(scope="session")
+def private(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("ca"))
+
+
 @pytest.fixture
-async def rig():
+async def way(request, private):
+    """How the rig's proxy reaches the rig's upstream."""
+    way = Way(getattr(request, "param", "plain"), private)
+    yield way
+    await way.close()
+
+
+@pytest.fixture
+async def rig(way):
     """await rig(script, ..., **settings) starts an upstream and a proxy in front of it."""
     async with AsyncExitStack() as stack:
 
         async def start(*scripts, **settings):
-            return await Rig(stack).start(scripts, **settings)
+            return await Rig(stack).start(scripts, way=way, **settings)
 
         start.serve = Rig(stack).serve
         yield start

@@ -130,10 +130,15 @@ class Rig(Client):
         self._stack.push_async_callback(mock.stop)
         return mock
 
-    async def start(self, scripts, *, base="", environ=None, tls=None, **settings):
-        self.mock = await self.serve(*scripts, tls=tls)
+    async def start(self, scripts, *, base="", way=None, tls=None, **settings):
+        has_own_way = not way or tls or "upstream" in settings
+        self.mock = await self.serve(*scripts, tls=tls if has_own_way else way.tls)
         self.visits = self.mock.visits
-        values = DEFAULTS | {"upstream": f"{self.mock.url}{base}"} | settings
+        values = DEFAULTS | {"upstream": self.mock.url}
+        if not has_own_way:
+            values |= await way.settings_for(self.mock.url.port)
+        values |= {"upstream": f"{values['upstream']}{base}"} | settings
+        environ = values.pop("environ", None)
         self.proxy = Proxy(
             Config.of(Settings.model_validate(values)),
             on_record=self.records.append,

@@ -13,7 +13,7 @@ from yarl import URL
 from stallproxy.config.settings import SettingsError
 from stallproxy.config.units import OFF
 from stallproxy.server.peer import Peer
-from stallproxy.upstream import clock
+from stallproxy.upstream import clock, sockets
 
 _LINGER: Final = 3.0
 """How long the rest of a refused request is read, so that its client can read the refusal."""
@@ -61,7 +61,7 @@ class Listening:
         self.stop_accepting()
         for connection in self._server.connections:
             if connection.transport is not None:
-                connection.transport.abort()  # a close would wait for a client that doesn't read
+                sockets.abort(connection.transport)  # a close would wait for a client to read
         await asyncio.sleep(0)
         await self._server.shutdown(0.1)
         self._ticker.stop()

@@ -12,13 +12,14 @@ from stallproxy.relay.attempt import Attempt
 from stallproxy.relay.relay import Relay
 from stallproxy.trail.capture import BodyState, CaptureBuffer
 from stallproxy.upstream import clock, sockets
-from stallproxy.upstream.client import Client, NoReplyError, Tap, listener
+from stallproxy.upstream.client import Client, NoReplyError
 from stallproxy.upstream.failures import why_unreachable
 from stallproxy.upstream.forwarding import end_to_end
 from stallproxy.upstream.redirects import Mount
+from stallproxy.upstream.tap import Tap, listener
 from stallproxy.upstream.targets import Outgoing
+from stallproxy.upstream.upload import LARGE_BODY, Upload
 
-UPLOAD_SLICE: Final = 2**16
 STALE_WITHIN: Final = 0.5
 """A pooled connection that closes later than this was alive, and its server may have worked."""
 
@@ -29,6 +30,7 @@ class Connection:
     __slots__ = (
         "_attempt", "_capture", "_connected_at", "_content", "_has_heard", "_is_closed",
         "_is_paused", "_mount", "_relay", "_response", "_state", "_taken", "_tap", "_task", "_tell",
+        "_upload",
     )  # fmt: skip
 
     def __init__(
@@ -46,6 +48,7 @@ class Connection:
         self._response: aiohttp.ClientResponse | None = None
         self._content: aiohttp.StreamReader | None = None
         self._task: asyncio.Task[None] | None = None
+        self._upload: Upload | None = None
         self._taken = 0
         self._connected_at = 0.0
         self._state: BodyState = "open"
@@ -82,12 +85,15 @@ class Connection:
         self._connected_at = clock.now()
         if self._is_paused:
             tap.pause(True)
+        if self._upload:
+            self._upload.begin(tap)
         self._tell(self._relay.on_connected, self._attempt, True)
 
     def received(self) -> None:
         self._has_heard = True
         if (content := self._content) is None:
-            return self._tell(self._relay.on_bytes, self._attempt, b"")
+            self._tell(self._relay.on_bytes, self._attempt, b"")
+            return
         data = b""
         try:
             # A read may make aiohttp parse more. Counting is cheaper than an empty read.
@@ -101,7 +107,8 @@ class Connection:
         if self._capture:
             self._capture.read(data)
         self._tell(self._relay.on_bytes, self._attempt, data)
-        return self._end("clean", None) if content.is_eof() else None
+        if content.is_eof():
+            self._end("clean", None)
 
     def lost(self, error: BaseException | None) -> None:
         if self._content is None:
@@ -122,32 +129,52 @@ class Connection:
             self._tell(self._relay.on_eof, self._attempt, broken)
 
     def _let_socket_go(self) -> None:
+        if self._upload:
+            self._upload.stop()
+            self._upload = None
         tap, self._tap = self._tap, None
-        if tap is None or tap.listener is not self or tap.is_lost:
+        if tap is None or tap.listener is not self:
             return
         tap.listener = None
+        if tap.is_lost:
+            return
+        tap.forget_unread()
         is_done = self._content is not None and self._content.is_eof()
-        if not is_done or tap.transport.get_write_buffer_size():
-            sockets.reset(tap.transport)
-        elif tap.transport.is_closing():
-            tap.transport.abort()  # a polite close would wait for a frozen peer's TLS goodbye
-        else:
+        if is_done and tap.transport.is_closing():
+            sockets.abort(tap.transport)  # a polite close would wait for a frozen peer's goodbye
+        elif is_done and not tap.transport.get_write_buffer_size():
             tap.pause(False)
+        else:
+            sockets.reset(tap.transport)
 
     async def _request(self, client: Client, outgoing: Outgoing, pooled: bool) -> None:
         listener.set(self)
-        body = outgoing.body
-        data = self._upload(body) if len(body) > UPLOAD_SLICE else bytes(body) or None
         try:
-            response = self._response = await client.send(outgoing, data, pooled=pooled)
+            response = await client.send(outgoing, self._data(outgoing.body), pooled=pooled)
         except NoReplyError as error:
-            if self._tap and self._was_stale(self._tap):
-                self._tap.listener, self._tap = None, None
+            if self._was_stale():
+                self._let_socket_go()
                 self._tell(self._relay.on_connected, self._attempt, False)
-                return await self._request(client, outgoing, pooled=False)
-            self._state = "closed"
-            ending = why_unreachable(error.__cause__, outgoing.url, client.in_container)
-            return self._tell(self._relay.on_unreachable, self._attempt, ending)
+                await self._request(client, outgoing, pooled=False)
+            else:
+                self._state = "closed"
+                ending = why_unreachable(error.__cause__, outgoing.url, client.in_container)
+                self._tell(self._relay.on_unreachable, self._attempt, ending)
+        else:
+            self._on_response(response, outgoing)
+
+    def _data(self, body: bytes | bytearray) -> AsyncIterator[memoryview] | bytes | None:
+        if len(body) <= LARGE_BODY:
+            return bytes(body) or None
+        self._upload = Upload(body, self._on_upload_moved)
+        return self._upload.slices()
+
+    def _on_upload_moved(self) -> None:
+        if self._response is None:
+            self._tell(self._relay.on_upload, self._attempt)
+
+    def _on_response(self, response: aiohttp.ClientResponse, outgoing: Outgoing) -> None:
+        self._response = response
         self._content = response.content
         has_body = outgoing.method != "HEAD" and response.status not in (204, 304)
         headers = end_to_end(response.headers)
@@ -157,17 +184,11 @@ class Connection:
         if self._mount:
             self._mount.relocate(head, outgoing.url)
         self._tell(self._relay.on_head, self._attempt, head)
-        return None if self._is_closed else self.received()
+        if not self._is_closed:
+            self.received()
 
-    def _was_stale(self, tap: Tap) -> bool:
-        """Whether the server had closed this pooled connection before the request came."""
-        was_pooled = tap.requests > 1
+    def _was_stale(self) -> bool:
+        """Whether the server had closed a pooled connection before the request came."""
+        was_pooled = self._tap is not None and self._tap.requests > 1
         closed_at_once = clock.now() - self._connected_at <= STALE_WITHIN
         return was_pooled and closed_at_once and not self._has_heard
-
-    async def _upload(self, body: bytes | bytearray) -> AsyncIterator[memoryview]:
-        """Give the body in slices, because each one that the server takes is a sign of life."""
-        for start in range(0, len(body), UPLOAD_SLICE):
-            yield memoryview(body)[start : start + UPLOAD_SLICE]
-            if not self._is_closed:
-                self._tell(self._relay.on_bytes, self._attempt, b"")

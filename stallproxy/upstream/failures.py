@@ -29,7 +29,6 @@ def why_unreachable(error: BaseException | None, url: URL, in_container: bool) -
             why = getattr(cause, "verify_message", "not trusted")
             advice = "For a private CA, set ca_bundle"
             return unreachable(f"the certificate of {place} failed: {why}", advice=advice)
-        # It follows the certificate's error, which has no `os_error` in aiohttp 3.12.
         case aiohttp.ClientConnectorError() if sockets.out_of_files(error.os_error):
             return OUT_OF_FILES
         case aiohttp.ClientSSLError():

@@ -19,7 +19,7 @@ _KEEPALIVE: Final = (
     ("TCP_KEEPINTVL", 10),
     ("TCP_KEEPCNT", 3),
 )
-_NO_LINGER: Final = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
+_LINGER: Final = struct.Struct("HH" if sys.platform == "win32" else "ii")
 
 
 class Front(asyncio.BaseProtocol):
@@ -50,17 +50,55 @@ def keepalive_socket(address: AddrInfoType) -> socket.socket:
     return sock
 
 
-def reset(transport: asyncio.Transport) -> None:
-    """Hang up with RST. After a FIN, the kernel would keep the socket for a frozen peer."""
+def reset_on_close(transport: asyncio.Transport, resets: bool) -> None:
+    """It holds however the socket comes to be closed, also if the process is killed."""
     if not transport.is_closing() and (sock := transport.get_extra_info("socket")) is not None:
         with suppress(OSError):
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
-    transport.abort()
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER.pack(resets, 0))
+
+
+def reset(transport: asyncio.Transport) -> None:
+    """Hang up with RST. After a FIN, the kernel would keep the socket for a frozen peer."""
+    reset_on_close(transport, True)
+    abort(transport)
+
+
+def abort(transport: asyncio.Transport) -> None:
+    with suppress(AttributeError):  # asyncio's TLS transport takes itself apart once it is closed
+        transport.abort()
+
+
+def read_no_further_ahead(transport: asyncio.Transport) -> None:
+    """A paused TLS transport would go on reading its socket, and put up to 512 KiB aside."""
+    if limit_reads := getattr(transport, "set_read_buffer_limits", None):
+        limit_reads(1)
+
+
+def duplicate(transport: asyncio.Transport) -> socket.socket | None:
+    """None if there is no file to spare, or the socket is gone."""
+    with suppress(OSError):
+        if (sock := transport.get_extra_info("socket")) is not None:
+            copy: socket.socket = sock.dup()
+            copy.setblocking(False)
+            return copy
+    return None
+
+
+def unread(sock: socket.socket) -> bytes:
+    """All that the kernel has received and nobody has taken."""
+    data = bytearray()
+    with suppress(OSError):
+        while piece := sock.recv(2**16):
+            data += piece
+    return bytes(data)
 
 
 def unsent(transport: asyncio.Transport) -> int:
     """With the kernel's share where it tells: ours moves only once megabytes of that are gone."""
-    size = transport.get_write_buffer_size()
+    try:
+        size = transport.get_write_buffer_size()
+    except AttributeError:  # asyncio's TLS transport takes itself apart once it is closed
+        return 0
     if sys.platform == "linux" and (sock := transport.get_extra_info("socket")) is not None:
         import fcntl
         import termios

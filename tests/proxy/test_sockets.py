@@ -3,9 +3,7 @@
 import asyncio
 import gc
 import socket
-import ssl
 from contextlib import suppress
-from types import SimpleNamespace
 
 import pytest
 import trustme
@@ -16,19 +14,11 @@ from stallproxy.config.upstreams import Config
 from stallproxy.mock.server import Then, head
 from stallproxy.upstream import client
 from stallproxy.upstream.client import Client
+from stallproxy.upstream.tap import Tap
 from tests.chat import DONE, REQUEST, WHOLE, say
 from tests.rig import HEALTHY, SHORT, launched, listening, until
 
 pytestmark = pytest.mark.both_loops
-
-
-@pytest.fixture(scope="module")
-def private(tmp_path_factory):
-    authority, bundle = trustme.CA(), tmp_path_factory.mktemp("ca") / "ca.pem"
-    authority.cert_pem.write_to_path(bundle)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1", "llm.test").configure_cert(tls)
-    return SimpleNamespace(tls=tls, bundle=bundle)
 
 
 async def test_a_private_ca_is_trusted_only_with_ca_bundle(rig, private):
@@ -261,7 +251,7 @@ async def test_the_command_trusts_the_systems_store(rig, private, tmp_path):
 
 async def test_a_closed_tls_connection_is_freed_without_the_garbage_collector(rig, private):
     def taps():
-        return sum(isinstance(each, client.Tap) for each in gc.get_objects())
+        return sum(isinstance(each, Tap) for each in gc.get_objects())
 
     proxy = await rig([head(), say("a"), Then.RESET], tls=private.tls, ca_bundle=private.bundle)
     gc.collect()

@@ -1,0 +1,120 @@
+"""An upstream socket's reads as callbacks, with none of its bytes lost when it breaks."""
+
+import asyncio
+import socket
+from contextvars import ContextVar
+from typing import Any, Final, Protocol
+
+from stallproxy.upstream import sockets
+from stallproxy.upstream.tls import Layer
+
+LARGE_READ: Final = 2**16
+# It takes all that TLS can decrypt from one read of 256 KiB, so that nothing is left behind there.
+SCRATCH_SIZE: Final = 2**18 + 2**16
+
+
+class Listener(Protocol):
+    def connected(self, tap: "Tap") -> None: ...
+    def received(self) -> None: ...
+    def lost(self, error: BaseException | None) -> None: ...
+
+
+listener: Final[ContextVar[Listener]] = ContextVar("listener")
+"""Who is told about the connection of a request that is made in this context."""
+
+
+class Tap(sockets.Front, asyncio.BufferedProtocol):
+    """Stands in front of aiohttp's protocol, and reports every read and the close.
+
+    aiohttp's body reader reports neither: headers never reach it, and bad chunk framing closes the
+    socket and leaves it waiting. The tap lends a buffer, since TLS would allocate 256 KiB for each
+    read without one, which is a third of the cost of an event.
+    """
+
+    __slots__ = (
+        "_is_paused", "_is_resting", "_layers", "_scratch", "_spare", "is_lost", "listener",
+        "requests",
+    )  # fmt: skip
+
+    def __init__(self, transport: Any, layers: list[Layer], scratch: memoryview) -> None:
+        super().__init__(transport.get_protocol(), transport)
+        self.listener: Listener | None = None
+        self.requests = 0
+        self.is_lost = False
+        self._layers = layers
+        self._scratch = scratch if layers else scratch[:LARGE_READ]
+        self._spare: socket.socket | None = None
+        self._is_paused = False
+        self._is_resting = False
+        transport.set_protocol(self)
+        sockets.read_no_further_ahead(transport)
+
+    @property
+    def is_open(self) -> bool:
+        return not self.is_lost and not self.transport.is_closing()
+
+    def pause(self, paused: bool) -> None:
+        self._is_paused = paused
+        self._set_reading()
+
+    def keep_unread(self) -> None:
+        """A write that fails closes the socket unread, so keep a second handle to read it by."""
+        self._spare = sockets.duplicate(self.transport)
+
+    def forget_unread(self) -> None:
+        if self._spare:
+            self._spare.close()
+            self._spare = None
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._scratch
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._pass_on(self._scratch[:nbytes].tobytes())
+        if nbytes >= LARGE_READ:
+            # The loop would read this socket many times over before it turned to another.
+            self._is_resting = True
+            self._set_reading()
+            asyncio.get_running_loop().call_soon(self._end_rest)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.is_lost = True
+        if self.listener:
+            self._pass_tail_on()
+        self.forget_unread()
+        self._layers.clear()
+        # Once aiohttp knows, it raises before it gives what it has buffered. A request whose head
+        # came in this turn of the loop needs the next one to take its body.
+        asyncio.get_running_loop().call_soon(self._pass_loss_on, exc)
+
+    def _pass_on(self, data: bytes) -> None:
+        self.behind.data_received(data)
+        if self.listener:
+            self.listener.received()
+
+    def _pass_tail_on(self) -> None:
+        """What had arrived, but was still in the kernel or in a layer of TLS."""
+        tail = sockets.unread(self._spare) if self._spare else b""
+        for layer in self._layers:
+            tail = layer.decrypt_rest(tail)
+        for start in range(0, len(tail), LARGE_READ):
+            self._pass_on(tail[start : start + LARGE_READ])
+
+    def _pass_loss_on(self, error: Exception | None) -> None:
+        self.behind.connection_lost(error)
+        del self.transport  # uvloop's TLS keeps our methods, and that cycle would keep its buffers
+        if told := self.listener:
+            self.listener = None
+            told.lost(error)
+
+    def _end_rest(self) -> None:
+        self._is_resting = False
+        self._set_reading()
+
+    def _set_reading(self) -> None:
+        if not self.is_open:
+            return
+        if self._is_paused or self._is_resting:
+            self.transport.pause_reading()
+        else:
+            self.transport.resume_reading()

@@ -1,0 +1,131 @@
+"""Whatever the upstream sent reaches the client, by every way and on both loops."""
+
+import asyncio
+import gzip
+import os
+import socket
+import time
+from contextlib import asynccontextmanager, suppress
+
+import pytest
+
+from stallproxy.mock.server import Raw, Then, head
+from stallproxy.relay.relay import Relay
+from stallproxy.upstream.tap import SCRATCH_SIZE
+from tests.chat import DONE, REQUEST, WHOLE, say
+from tests.ways import WAYS
+
+pytestmark = [pytest.mark.both_loops, pytest.mark.parametrize("way", WAYS, indirect=True)]
+
+
+@asynccontextmanager
+async def behind_a_thread(rig, way, handle, *, calls=1, **settings):
+    """A proxy whose upstream is `handle(sock)`, which runs beside the loop as a real one would."""
+
+    def serve():
+        for _ in range(calls):
+            sock = server.accept()[0]
+            sock.settimeout(10)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            with way.tls.wrap_socket(sock, server_side=True) if way.tls else sock as sock:
+                handle(sock)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(10)
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**16)
+        proxy = await rig(**await way.settings_for(server.getsockname()[1]), **settings)
+        serving = asyncio.create_task(asyncio.to_thread(serve))
+        yield proxy
+        await serving
+
+
+def take(sock, size):
+    while size > 0:
+        size -= len(sock.recv(min(size, 2**16)))
+
+
+def say_goodbye(sock):
+    """Send TLS's closing alert, and do not wait for the peer's."""
+    sock.settimeout(0.001)
+    with suppress(OSError, AttributeError):
+        sock.unwrap()
+
+
+async def test_a_reply_that_comes_before_the_upload_breaks_is_relayed(rig, way):
+    def refuse(sock):
+        take(sock, next(taken))
+        sock.sendall(b"HTTP/1.1 413 No\r\nContent-Length: 9\r\nConnection: close\r\n\r\ntoo large")
+
+    taken = iter([1, 1, 1, 300_000])
+    async with behind_a_thread(rig, way, refuse, calls=4) as proxy:
+        answers = [await proxy.ask("/v1/files", bytes(2**22)) for _ in range(4)]
+    assert {(each.status, each.body, each.whole) for each in answers} == {(413, b"too large", True)}
+
+
+async def test_a_stream_that_is_paused_when_its_peer_closes_keeps_its_tail(rig, way):
+    body = b"".join(say(os.urandom(30).hex() + "x" * 1000) for _ in range(700)) + DONE
+    packed = gzip.compress(body)  # inflating it pauses the socket, as a slow reader does
+
+    def answer(sock):
+        sock.recv(2**16)
+        time.sleep(0.005)
+        top = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nContent-Encoding: gzip\r\n"
+        sock.sendall(top + b"Content-Length: %d\r\n\r\n" % len(packed) + packed[:20_000])
+        time.sleep(0.003)
+        sock.sendall(packed[20_000:])
+        say_goodbye(sock)
+
+    async with behind_a_thread(rig, way, answer) as proxy:
+        is_whole = (await proxy.ask()).body == body
+    assert is_whole
+
+
+async def test_a_short_reply_and_its_goodbye_in_one_read(rig, way):
+    top = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n"
+    proxy = await rig([Raw(top + b"Content-Length: %d\r\n\r\n" % len(WHOLE) + WHOLE), Then.HANG_UP])
+    assert (await proxy.ask()).body == WHOLE
+
+
+@pytest.mark.extra
+async def test_an_upload_that_only_the_kernel_still_holds_is_progress(rig, way):
+    def take_slowly(sock):
+        for _ in range(16):
+            take(sock, 2**16)
+            time.sleep(0.05)
+        sock.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}")
+        sock.recv(2**16)
+
+    if way.name.endswith("proxy"):
+        pytest.skip("an outbound proxy's own buffers hide how the upload moves")
+    clocks = dict.fromkeys(["first_timeout", "progress_timeout"], "450ms")
+    async with behind_a_thread(rig, way, take_slowly, **clocks) as proxy:
+        answer = await proxy.ask(body=REQUEST | {"stream": False, "padding": "x" * 2**20})
+    assert (answer.status, answer.body) == (200, b"{}")
+
+
+async def test_a_fast_stream_gives_way_after_each_large_read(rig, way, monkeypatch):
+    def answer(sock):
+        sock.recv(2**16)
+        time.sleep(0.005)
+        top = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
+        sock.sendall(top + b"Content-Length: %d\r\n\r\n" % len(body) + body)
+        say_goodbye(sock)
+
+    def on_bytes(relay, attempt, data, now, real=Relay.on_bytes):
+        if not in_turns[-1]:
+            asyncio.get_running_loop().call_soon(in_turns.append, 0)
+        in_turns[-1] += len(data)
+        time.sleep(0.002)  # the upstream gets ahead
+        real(relay, attempt, data, now)
+
+    body, in_turns = say("x" * 10_000) * 300 + DONE, [0]
+    monkeypatch.setattr(Relay, "on_bytes", on_bytes)
+    async with behind_a_thread(rig, way, answer, attempts=2, hold="all") as proxy:
+        is_whole = (await proxy.ask()).body == body
+    assert is_whole and max(in_turns) <= 3 * SCRATCH_SIZE
+
+
+async def test_a_frozen_upstream_is_let_go(rig, way):
+    proxy = await rig([head(), say("a"), Then.FREEZE], gap_timeout="30ms")
+    assert (await proxy.ask()).fault == "stalled"
+    assert await proxy.upstream_let_go()
