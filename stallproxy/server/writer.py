@@ -18,7 +18,10 @@ from stallproxy.upstream import sockets
 class Writer(web.StreamResponse):
     """The reply to one request. aiohttp takes it for a response that has nothing left to send."""
 
-    __slots__ = ("_has_body", "_http", "_in_chunks", "_resets", "_transport", "head", "peer")
+    __slots__ = (
+        "_ends_by_close", "_has_body", "_http", "_in_chunks", "_is_whole", "_resets",
+        "_transport", "head", "peer",
+    )  # fmt: skip
 
     def __init__(self, http: web.BaseRequest) -> None:
         super().__init__()
@@ -28,7 +31,8 @@ class Writer(web.StreamResponse):
         self.head: Head | None = None
         """Set once it has left."""
         self._http, self._transport = http, http.transport
-        self._has_body = self._in_chunks = self._resets = False
+        self._has_body = self._in_chunks = self._ends_by_close = False
+        self._is_whole = self._resets = False
 
     def start(self, head: Head, *, closes: bool = False) -> None:
         http, self.head = self._http, head
@@ -37,12 +41,17 @@ class Writer(web.StreamResponse):
         lines += [f"{name}: {value}" for name, value in head.headers.items()]
         if self._has_body and "Content-Length" not in head.headers:
             self._in_chunks = http.version >= HttpVersion11
+            if not self._in_chunks:
+                # The close is all that ends this body, so only a whole one may get a clean close.
+                self._ends_by_close = True
+                sockets.reset_on_close(self._transport, True)
+        closes = closes or http.version < HttpVersion11 or not http.keep_alive
         if self._in_chunks:
             # Never with "Connection: close": Node 24 would take a broken body for a whole one.
             lines.append("Transfer-Encoding: chunked")
-        elif closes or not http.keep_alive or http.version < HttpVersion11:
+        elif closes and head.status != 101:
             lines.append("Connection: close")
-        if closes or http.version < HttpVersion11 or not http.keep_alive:
+        if closes:
             self.force_close()
         self._put("\r\n".join([*lines, "", ""]).encode(errors="surrogateescape"))
 
@@ -51,6 +60,7 @@ class Writer(web.StreamResponse):
             self._transport.write(b"%x\r\n%s\r\n" % (len(data), data) if self._in_chunks else data)
 
     def end(self) -> None:
+        self._is_whole = True
         if self._in_chunks:
             self._put(b"0\r\n\r\n")
 
@@ -88,4 +98,5 @@ class Writer(web.StreamResponse):
         return None
 
     async def write_eof(self, data: bytes = b"") -> None:
-        return None
+        if self._ends_by_close and self._is_whole:
+            sockets.reset_on_close(self._transport, False)

@@ -8,7 +8,7 @@ import pytest
 
 from stallproxy.mock.server import Then, head
 from stallproxy.upstream import sockets
-from tests.chat import PATH, REQUEST, say
+from tests.chat import PATH, REQUEST, WHOLE, say
 from tests.rig import HEALTHY, SHORT, until
 
 pytestmark = pytest.mark.both_loops
@@ -59,3 +59,21 @@ async def test_running_out_of_files_is_not_blamed_on_the_upstream(rig, monkeypat
     answer = await (await rig(HEALTHY)).ask()
     assert (answer.status, answer.fault) == (503, "overloaded")
     assert "ulimit" in answer.error["message"]
+
+
+@pytest.mark.parametrize("media_type", ["text/event-stream", "image/png"])
+async def test_a_drain_that_ends_resets_a_slow_http_1_0_client(rig, monkeypatch, media_type):
+    monkeypatch.setattr("stallproxy.server.proxy._LAST_WORDS", 0.02)
+    proxy = await rig([head(200, media_type), *[say("x" * 2**17)] * 200, Then.FREEZE])
+    reader, writer = await asyncio.open_connection(proxy.url.host, proxy.url.port)
+    writer.write(post().replace(b"HTTP/1.1", b"HTTP/1.0") + BODY)
+    while b"waiting_for_client" not in (await proxy.get("/_stallproxy/streams")).body:
+        await asyncio.sleep(0.01)
+    await proxy.proxy.stop()
+    with pytest.raises(ConnectionResetError):
+        await reader.read()
+
+
+async def test_a_whole_body_still_ends_cleanly_for_http_1_0(rig):
+    reply = await (await rig(HEALTHY)).raw(post().replace(b"HTTP/1.1", b"HTTP/1.0") + BODY)
+    assert reply.endswith(WHOLE)
