@@ -135,8 +135,6 @@ def _check(http: web.BaseRequest, settings: Settings, via: str) -> None:
         raise RejectedError(508, "loop", message)
     check_host(http.headers, settings)
     check_token(http.headers, settings, or_basic=False)
-    if "websocket" in http.headers.get("Upgrade", "").lower():
-        raise RejectedError(426, "websocket", "WebSockets are not relayed: stream over HTTP")
 
 
 def _overridden(settings: Settings, headers: MultiMapping[str]) -> Settings:

@@ -25,8 +25,11 @@ from stallproxy.server.admission import Shared, admit
 from stallproxy.server.guards import RejectedError
 from stallproxy.server.recording import Recording
 from stallproxy.server.timer import Timer
+from stallproxy.server.upgrade import Upgrade
+from stallproxy.server.websocket import WebSocket, is_handshake
 from stallproxy.server.writer import Writer
-from stallproxy.trail.capture import CaptureBuffer
+from stallproxy.trail.capture import Capture, CaptureBuffer
+from stallproxy.trail.record import Record
 from stallproxy.upstream import clock
 from stallproxy.upstream.connection import Connection
 from stallproxy.upstream.redirects import Mount
@@ -57,7 +60,9 @@ class Exchange:
         self._relay: Relay | None = None
         self._connections: dict[Attempt, tuple[Connection, Claim]] = {}
         self._timer = Timer(self._on_timer)
-        self._admitting: asyncio.Timeout | None = None
+        self._upgrade: Upgrade | None = None
+        self._scope: asyncio.Timeout | None = None
+        """Ends whatever the request waits for while it has no relay."""
         self._done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> None:
@@ -82,21 +87,30 @@ class Exchange:
         """End now, because the proxy is shutting down."""
         if self._relay:
             self._tell(self._relay.on_shutdown)
-        elif self._admitting and not self._admitting.expired():
-            self._admitting.reschedule(0)
+        elif self._scope and not self._scope.expired():
+            self._scope.reschedule(0)
+
+    def finish(self, ended: float) -> tuple[Record, list[Capture]]:
+        record, captures = self.recording.finish(ended)
+        if self._upgrade:
+            record = self._upgrade.complete(record)
+        return record, captures
 
     async def _serve(self) -> None:
         try:
             if self._shared.draining:  # the request came on a connection that was already open
                 raise TimeoutError
-            async with asyncio.timeout(None) as self._admitting:
+            async with asyncio.timeout(None) as self._scope:
                 self._incoming, policy, routes, self._mount = await admit(
                     self._http, self._shared, self._body_claim
                 )
+                if is_handshake(self._http):
+                    await self._relay_websocket(routes)
+                    return
         except TimeoutError:
             raise RejectedError(SHUTDOWN.status, str(SHUTDOWN.fault), SHUTDOWN.what) from None
         finally:
-            self._admitting = None
+            self._scope = None
         self.recording.model = self._incoming.request.model
         if self._http.headers.get("Authorization", "").startswith("AWS4-"):
             self.recording.log_signature()
@@ -114,6 +128,10 @@ class Exchange:
         self.writer.peer.on_paused = lambda paused: self._tell(relay.on_client_paused, paused)
         self._tell(relay.on_start)
         await self._done
+
+    async def _relay_websocket(self, routes: list[Route]) -> None:
+        self._upgrade = Upgrade(WebSocket(self._http, self.writer, self._shared.client), routes)
+        await self._upgrade.relay(self._incoming, self._shared.via, self._mount, self.start)
 
     def _tell(self, event: Callable[..., None], *arguments: Any) -> None:
         """Pass an event to the relay. A crash in a read callback would be blamed on the socket."""
@@ -136,13 +154,23 @@ class Exchange:
         self._fail(Failure("internal", 500, message, self.recording.request_id))
 
     def _fail(self, failure: Failure) -> None:
-        if not self._relay:
+        if self._upgrade:
+            self._upgrade.fault = failure.fault
+        if self._relay:
+            if not self._relay.reply.ended:
+                self._relay.reply.fail(failure, clock.now(), {})
+                self._close()
+        elif self.writer.head:
+            self.writer.force_close()  # a WebSocket has no place for our error
+        else:
             head, body = error_reply(dialect_for_path(self._http.path), failure)
             self.start(head)
             self.write(body)
-        elif not self._relay.reply.ended:
-            self._relay.reply.fail(failure, clock.now(), {})
-            self._close()
+
+    def _count_attempts(self) -> int:
+        if self._relay:
+            return len(self._relay.attempts)
+        return 1 if self._upgrade else 0
 
     def _close(self) -> None:
         """Nothing reaches the relay after this."""
@@ -189,7 +217,7 @@ class Exchange:
 
     def start(self, head: Head) -> None:
         head.headers["X-Stallproxy-Request-Id"] = self.recording.request_id
-        head.headers["X-Stallproxy-Attempts"] = str(len(self._relay.attempts) if self._relay else 0)
+        head.headers["X-Stallproxy-Attempts"] = str(self._count_attempts())
         if not head.wall_time:  # the reply is the proxy's own, so RFC 9110 asks these of it
             head.headers.update({"Date": formatdate(usegmt=True)} | _REQUIRED.get(head.status, {}))
         self.recording.status = head.status

@@ -98,7 +98,7 @@ class Proxy:
         self._open.discard(exchange)
         if not self._open:
             self._idle.set()
-        self._readers.add(*exchange.recording.finish(ended))
+        self._readers.add(*exchange.finish(ended))
 
     def _streams(self) -> list[OpenRequest]:
         return open_requests((each.recording for each in self._open), clock.now())

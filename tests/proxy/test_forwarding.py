@@ -139,11 +139,9 @@ async def test_an_http_1_0_client_gets_no_chunks(rig):
     assert reply.endswith(b"\r\n\r\n" + WHOLE)
 
 
-async def test_websockets_get_426_and_other_upgrades_are_ignored(rig):
+async def test_an_upgrade_to_anything_but_a_websocket_is_ignored(rig):
     proxy = await rig(HEALTHY)
-    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket"}
-    assert (await proxy.get("/v1/responses", headers=upgrade)).status == 426
-    assert (await proxy.ask(headers=upgrade | {"Upgrade": "h2c"})).body == WHOLE
+    assert (await proxy.ask(headers={"Connection": "Upgrade", "Upgrade": "h2c"})).body == WHOLE
     assert json.loads(proxy.visits[0].body) == REQUEST
 
 
@@ -207,7 +205,8 @@ async def test_own_routes_are_not_forwarded(rig):
 async def test_own_replies_have_the_headers_that_http_requires(rig):
     proxy = await rig([0.1, *HEALTHY], OK, token="t", header_wait="10ms")
     token, upgrade = {"X-Stallproxy-Token": "t"}, {"Connection": "Upgrade", "Upgrade": "websocket"}
-    own = [await proxy.ask(), await proxy.get("/", headers=token | upgrade)]
+    upgrade["User-Agent"] = "codex_exec/1"
+    own = [await proxy.ask(), await proxy.get("/responses", headers=token | upgrade)]
     own.append(await proxy.ask(headers=token))
     assert [(each.status, "Date" in each.headers) for each in own] == [
         (401, True),

@@ -81,7 +81,7 @@ async def test_the_same_problems_are_picked_live_and_from_the_trail(rig, tmp_pat
     proxy = await rig(*scripts, trail=str(tmp_path / "trail.db"), gap_timeout="900ms")
     for _ in range(3):
         await proxy.ask()
-    await proxy.ask(headers={"Upgrade": "websocket"})
+    await proxy.get("/responses", headers={"Upgrade": "websocket", "User-Agent": "codex_exec/1"})
     async with proxy.open():
         await asyncio.sleep(0.4)
     await proxy.record(4)
