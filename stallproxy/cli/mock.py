@@ -1,14 +1,16 @@
-"""A faulty upstream to try clients against. The model name picks the fault."""
+"""A faulty upstream to try clients against. --fault or the model's name picks the fault."""
 
 import argparse
 import asyncio
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
 from stallproxy.cli import loop
 from stallproxy.config.settings import SettingsError
-from stallproxy.mock.faults import FAULTS, ONCE, Faults
+from stallproxy.mock.faults import FAULTS, ONCE, Faults, is_fault
 from stallproxy.mock.replay import replay
 from stallproxy.mock.samples import PATHS
 from stallproxy.mock.server import Mock, Step, Visit
@@ -21,20 +23,23 @@ def _table(title: str, rows: dict[str, str]) -> str:
 
 
 _SUFFIX = {f"NAME{ONCE}": "that fault, then a whole answer, in turn"}
-_LISTING = "\n\n".join(
-    [
-        _table("Dialects:", PATHS),
-        _table("Models (in the body, or as ?model=NAME):", FAULTS | _SUFFIX),
-    ]
-)
+_DIALECTS = _table("Dialects (a request for no stream gets one JSON document):", PATHS)
+_FAULTS = _table("Faults (as the model, or ?model=NAME; others are healthy):", FAULTS | _SUFFIX)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _LISTING
+    parser.epilog = f"{_DIALECTS}\n\n{_FAULTS}"
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     parser.add_argument("--port", type=port, default=8485, help="default: %(default)s")
-    parser.add_argument(
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(
         "--replay", type=Path, metavar="FILE", help="play a capture to every request"
+    )
+    either.add_argument(
+        "--fault", type=_fault, metavar="NAME", help="give requests this fault, whatever the model"
+    )
+    parser.add_argument(
+        "--rate", type=_rate, metavar="R", help="the share that gets it, such as 0.2; default: 1"
     )
 
 
@@ -44,15 +49,38 @@ def port(text: str) -> int:
     return int(text)
 
 
+def _fault(text: str) -> str:
+    if is_fault(text):
+        return text
+    if near := get_close_matches(text.lower(), FAULTS, n=1):
+        raise argparse.ArgumentTypeError(f"there is no fault {text!r}: did you mean {near[0]}?")
+    raise argparse.ArgumentTypeError(f"there is no fault {text!r}: --help lists them")
+
+
+def _rate(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError("write a share from 0 to 1, such as 0.2 for one in five")
+
+
 def main(arguments: argparse.Namespace) -> int:
-    about = _LISTING
-    script_for: Callable[[Visit], Iterable[Step]] = Faults()
+    if arguments.rate is not None and arguments.fault is None:
+        raise SettingsError("--rate: it needs a fault, as in --fault stall --rate 0.2")
+    script_for: Callable[[Visit], Iterable[Step]]
     if arguments.replay:
         capture = _load(arguments.replay)
         script_for = partial(replay, capture)
         about = printable(
             f"Every request gets the fault {capture.about.fault} of {capture.about.path}"
         )
+    elif arguments.fault:
+        rate = 1.0 if arguments.rate is None else arguments.rate
+        script_for = Faults(arguments.fault, rate)
+        about = f"{rate * 100:g}% of requests get the fault {arguments.fault}.\n\n{_DIALECTS}"
+    else:
+        script_for = Faults()
+        about = f"{_DIALECTS}\n\n{_FAULTS}"
     loop.run(_serve(script_for, about, arguments.host, arguments.port))
     return 0
 

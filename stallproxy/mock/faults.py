@@ -1,12 +1,15 @@
-"""The faults that a model name can ask for."""
+"""The faults, and which request gets which."""
 
 import itertools
+import random
+import re
 from collections.abc import Iterable, Iterator
-from typing import Final
+from typing import Final, NamedTuple
 
 from stallproxy.dialects import read_request
 from stallproxy.dialects.payload import encode
-from stallproxy.mock.samples import PATHS, SAMPLES, WORDS, Sample
+from stallproxy.mock.documents import DOCUMENTS
+from stallproxy.mock.samples import PATHS, SAMPLES, TEXT, WORDS, Loop, Sample
 from stallproxy.mock.server import Step, Then, Visit, head
 
 PACE: Final = 0.03
@@ -21,6 +24,9 @@ FAULTS: Final = {
     "stall-before-content": "opens the stream, then goes silent",
     "no-headers": "never answers",
     "keepalives": "starts the answer, then sends only keep-alives",
+    "loop": "repeats one sentence without end",
+    "loop-in-reasoning": "repeats one sentence of its reasoning without end",
+    "loop-of-blanks": "a tool call's arguments go on in blanks without end",
     "truncate": "ends cleanly in mid-answer",
     "reset": "resets the connection in mid-answer",
     "empty": "a 200 that finishes with no content",
@@ -33,12 +39,19 @@ FAULTS: Final = {
     "http-503": "HTTP 503",
 }
 _NAMES: Final = {path: name for name, path in PATHS.items()}
+_REPEATS_AT_A_TIME: Final = 10
+"""At the usual pace, a loop then reaches the default `loop_limit` in about two seconds."""
 
 
 class Faults:
-    """Gives each visit the script that its path and model name ask for."""
+    """Gives each visit a script, in the dialect of its path.
 
-    def __init__(self) -> None:
+    The model's name picks the fault, unless one is given here for a share of all requests.
+    """
+
+    def __init__(self, fault: str | None = None, rate: float = 1.0) -> None:
+        self._fault = fault
+        self._rate = rate
         self._due_to_pass: set[tuple[str, str | None]] = set()
 
     def __call__(self, visit: Visit) -> Iterable[Step]:
@@ -46,54 +59,168 @@ class Faults:
         if http.path.endswith("/models"):
             models = [{"id": name, "object": "model"} for name in FAULTS]
             return _json(200, {"object": "list", "data": models})
-        dialect, request = read_request(
-            method=http.method, path=http.path, query=http.query_string, accept="", data=visit.body
-        )
-        name = dialect.name if dialect.paths else _NAMES.get(http.path)
-        if name is None:
+        asked = _read(visit)
+        if asked is None:
             return _error(404, f"the mock serves {', '.join(PATHS.values())}")
-        model = http.query.get("model") or request.model or "healthy"
-        fault = model.removesuffix(ONCE)
-        if fault not in FAULTS:
-            return _error(404, f"the model name picks the fault: one of {', '.join(FAULTS)}")
-        if dialect.paths and not request.wants_stream:
-            return _error(400, 'the mock only streams: send "stream": true, or alt=sse for Gemini')
-        if model != fault:
-            turn = (fault, http.headers.get("Via"))  # each proxy in front has its own turns
-            self._due_to_pass ^= {turn}
-            fault = fault if turn in self._due_to_pass else "healthy"
-        return script(fault, SAMPLES[name](WORDS))
+        fault = self._in_turn(self._pick(asked.model), http.headers.get("Via"))
+        if asked.wants_stream:
+            return script(fault, SAMPLES[asked.dialect](WORDS))
+        return document_script(fault, asked.dialect)
+
+    def _pick(self, model: str) -> str:
+        if self._fault is None:
+            return model if is_fault(model) else "healthy"
+        return self._fault if random.random() < self._rate else "healthy"
+
+    def _in_turn(self, name: str, via: str | None) -> str:
+        if not name.endswith(ONCE):
+            return name
+        fault = name.removesuffix(ONCE)
+        turn = (fault, via)  # Each proxy in front has its own turns.
+        if turn in self._due_to_pass:
+            self._due_to_pass.remove(turn)
+            return "healthy"
+        self._due_to_pass.add(turn)
+        return fault
+
+
+def is_fault(name: str) -> bool:
+    return name.removesuffix(ONCE) in FAULTS
+
+
+class _Asked(NamedTuple):
+    dialect: str
+    model: str
+    wants_stream: bool
+
+
+def _read(visit: Visit) -> _Asked | None:
+    """None if the mock does not serve the path."""
+    http = visit.http
+    dialect, request = read_request(
+        method=http.method,
+        path=http.path,
+        query=http.query_string,
+        accept=http.headers.get("Accept", ""),
+        data=visit.body,
+    )
+    model = http.query.get("model") or request.model or ""
+    if converse := re.search(r"/model/(.+)/converse$", http.path):
+        return _Asked("bedrock", http.query.get("model", converse[1]), wants_stream=False)
+    if http.path.endswith(":streamGenerateContent") and not request.wants_stream:
+        return _Asked("gemini_array", model, wants_stream=False)
+    name = dialect.name if dialect.paths else _NAMES.get(http.path)
+    if name is None:
+        return None
+    return _Asked(name, model, wants_stream=request.wants_stream or name not in DOCUMENTS)
 
 
 def script(fault: str, sample: Sample, pace: float = PACE) -> Iterable[Step]:
+    """The reply to a request for a stream."""
     middle = len(sample.content) // 2
-    opened: list[Step] = [head(media_type=sample.media_type), *sample.opening]
-    half = [*opened, *_paced(sample.content[:middle], pace)]
+    began = head(media_type=sample.media_type)
+    opened: list[Step] = [began, *sample.opening]
+    first_words = list(_paced(sample.content[:middle], pace))
+    half = [*opened, *first_words]
     rest = [*_paced(sample.content[middle:], pace), *sample.closing]
     thinking = [*opened, *_paced(sample.reasoning, pace)]
-    keepalives = _paced(itertools.repeat(sample.keepalive or b""), 0.25)
-    scripts: dict[str, Iterable[Step] | None] = {
-        "healthy": [*half, *rest],
-        "slow": [*half, 2.0, *rest],
-        "stall": [*half, Then.FREEZE],
-        "long-think": [*thinking, 3.0, *half[len(opened) :], *rest] if sample.reasoning else None,
-        "stall-in-reasoning": [*thinking, Then.FREEZE] if sample.reasoning else None,
-        "stall-mid-frame": [*half, sample.content[middle][:20], Then.FREEZE],
-        "stall-before-content": [*opened, Then.FREEZE],
-        "no-headers": [Then.FREEZE],
-        "keepalives": itertools.chain(half, keepalives) if sample.keepalive else None,
-        "truncate": half,
-        "reset": [*half, 0.05, Then.RESET],
-        "empty": [*opened, *sample.empty] if sample.empty is not None else None,
-        "error": [*opened, sample.error] if sample.error else None,
-        "skipped-error": [*half, sample.skipped_error] if sample.skipped_error else None,
-        "failed-finish": [*half, *sample.failed_finish] if sample.failed_finish else None,
-        "half-call": [*half, *sample.half_call] if sample.half_call else None,
-        "html": [head(200, "text/html"), b"<!doctype html><title>Sign in</title>"],
-        "http-429": _error(429, "Rate limit reached", retry_after="1"),
-        "http-503": _error(503, "Overloaded"),
-    }
-    return scripts[fault] or _error(400, f"this dialect has no such fault as {fault}")
+    match fault:
+        case "healthy":
+            return [*half, *rest]
+        case "slow":
+            return [*half, 2.0, *rest]
+        case "stall":
+            return [*half, Then.FREEZE]
+        case "long-think" if sample.reasoning:
+            return [*thinking, 3.0, *first_words, *rest]
+        case "stall-in-reasoning" if sample.reasoning:
+            return [*thinking, Then.FREEZE]
+        case "stall-in-reasoning" if loop := sample.reasoning_loop:
+            return [began, *loop.opening, loop.frame, Then.FREEZE]
+        case "stall-mid-frame":
+            return [*half, sample.content[middle][:20], Then.FREEZE]
+        case "stall-before-content":
+            return [*opened, Then.FREEZE]
+        case "keepalives" if sample.keepalive:
+            return itertools.chain(half, _keepalives(sample.keepalive))
+        case "loop" if sample.text_loop:
+            return _looping(began, sample.text_loop, pace)
+        case "loop-in-reasoning" if sample.reasoning_loop:
+            return _looping(began, sample.reasoning_loop, pace)
+        case "loop-of-blanks" if sample.blank_loop:
+            return _looping(began, sample.blank_loop, pace)
+        case "truncate":
+            return half
+        case "reset":
+            return [*half, 0.05, Then.RESET]
+        case "empty" if sample.empty is not None:
+            return [*opened, *sample.empty]
+        case "error" if sample.error:
+            return [*opened, sample.error]
+        case "skipped-error" if sample.skipped_error:
+            return [*half, sample.skipped_error]
+        case "failed-finish" if sample.failed_finish:
+            return [*half, *sample.failed_finish]
+        case "half-call" if sample.half_call:
+            return [*half, *sample.half_call]
+    return _of_http(fault, otherwise=f"this dialect has no such fault as {fault}")
+
+
+def document_script(fault: str, dialect: str) -> Iterable[Step]:
+    """The reply to a request that asks for no stream."""
+    began = head(media_type="application/json")
+    document = encode(DOCUMENTS[dialect](TEXT))
+    half = document[: len(document) // 2]
+    match fault:
+        case "healthy":
+            return [began, document]
+        case "slow":
+            return [2.0, began, document]
+        case "long-think":
+            return [3.0, began, document]
+        case "stall" | "stall-mid-frame":
+            return [began, half, Then.FREEZE]
+        case "stall-before-content":
+            return [began, Then.FREEZE]
+        case "stall-in-reasoning" | "loop" | "loop-in-reasoning" | "loop-of-blanks":
+            return [Then.FREEZE]  # A server sends nothing until its model has finished.
+        case "keepalives":
+            return itertools.chain([began], _keepalives(b"\n"))
+        case "truncate":
+            return [began, half]
+        case "reset":
+            return [began, half, 0.05, Then.RESET]
+        case "empty":
+            return [began, encode(DOCUMENTS[dialect](""))]
+        case "error":
+            return _json(200, {"error": {"message": "Overloaded", "code": 503}})
+    return _of_http(fault, otherwise=f"only a stream can have the fault {fault}")
+
+
+def _of_http(fault: str, *, otherwise: str) -> list[Step]:
+    """The faults that are the same whatever was asked for."""
+    match fault:
+        case "no-headers":
+            return [Then.FREEZE]
+        case "html":
+            return [head(200, "text/html"), b"<!doctype html><title>Sign in</title>"]
+        case "http-429":
+            return _error(429, "Rate limit reached", retry_after="1")
+        case "http-503":
+            return _error(503, "Overloaded")
+    return _error(400, otherwise)
+
+
+def _looping(began: Step, loop: Loop, pace: float) -> Iterator[Step]:
+    yield began
+    yield from loop.opening
+    while True:
+        yield pace  # Even a pause of 0 lets other tasks run.
+        yield loop.frame * _REPEATS_AT_A_TIME
+
+
+def _keepalives(frame: bytes) -> Iterator[Step]:
+    return _paced(itertools.repeat(frame), 0.25)
 
 
 def _paced(frames: Iterable[bytes], pace: float) -> Iterator[Step]:

@@ -12,6 +12,19 @@ WORDS: Final = [word if index == 0 else f" {word}" for index, word in enumerate(
 THOUGHTS: Final = ["Let me", " think."]
 DONE: Final = b"data: [DONE]\n\n"
 HALF_ARGUMENTS: Final = '{"path": "notes.txt", "text": "The first'
+OPEN_ARGUMENTS: Final = '{"path": "notes.txt",'
+REFRAIN: Final = "Wait, let me go over all of that once more. "
+BLANKS: Final = "\n" + " " * 43
+
+
+@dataclass(frozen=True)
+class Loop:
+    """An answer that never ends."""
+
+    opening: list[bytes]
+    """All that comes before the loop, from the stream's first frame."""
+    frame: bytes
+    """What is sent again and again."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +45,10 @@ class Sample:
     """A finish whose reason means that the provider failed."""
     skipped_error: bytes | None = None
     """An error in a form that the SDK passes over."""
+    text_loop: Loop | None = None
+    reasoning_loop: Loop | None = None
+    blank_loop: Loop | None = None
+    """A tool call whose arguments go on in blanks."""
     media_type: str = "text/event-stream"
 
 
@@ -46,18 +63,26 @@ def _chat(words: list[str]) -> Sample:
         usage = {"prompt_tokens": 1, "completion_tokens": tokens, "total_tokens": 1 + tokens}
         return [chat_chunk({}, "stop", usage=usage), DONE]
 
-    function = {"name": "write", "arguments": HALF_ARGUMENTS}
-    call = {"index": 0, "id": "call_mock", "type": "function", "function": function}
+    def call(arguments: str) -> bytes:
+        function = {"name": "write", "arguments": arguments}
+        entry = {"index": 0, "id": "call_mock", "type": "function", "function": function}
+        return chat_chunk({"tool_calls": [entry]})
+
+    role = chat_chunk({"role": "assistant", "content": ""})
+    blanks = chat_chunk({"tool_calls": [{"index": 0, "function": {"arguments": BLANKS}}]})
     return Sample(
-        opening=[chat_chunk({"role": "assistant", "content": ""})],
+        opening=[role],
         content=[chat_chunk({"content": word}) for word in words],
         closing=closing(len(words)),
         reasoning=[chat_chunk({"reasoning": thought}) for thought in THOUGHTS],
         error=sse({"error": {"message": "Overloaded", "type": "server_error", "code": 503}}),
         empty=closing(0),
-        half_call=[chat_chunk({"tool_calls": [call]}), chat_chunk({}, "tool_calls"), DONE],
+        half_call=[call(HALF_ARGUMENTS), chat_chunk({}, "tool_calls"), DONE],
         failed_finish=[chat_chunk({}, "abort"), DONE],
         skipped_error=b'error: {"code":503,"message":"Overloaded"}\n\n',
+        text_loop=Loop([role], chat_chunk({"content": REFRAIN})),
+        reasoning_loop=Loop([role], chat_chunk({"reasoning": REFRAIN})),
+        blank_loop=Loop([role, call(OPEN_ARGUMENTS)], blanks),
     )
 
 
@@ -76,6 +101,7 @@ def _completions(words: list[str]) -> Sample:
         empty=[chunk("", "stop", usage={"completion_tokens": 0}), DONE],
         failed_finish=[chunk("", "abort"), DONE],
         skipped_error=chat.skipped_error,
+        text_loop=Loop([], chunk(REFRAIN)),
     )
 
 
@@ -92,6 +118,10 @@ def _responses(words: list[str]) -> Sample:
         final = response | {"status": "completed", "output": output, "usage": usage}
         return event(number, "completed", response=final)
 
+    def arguments(number: int, index: int, text: str) -> bytes:
+        in_call = {"item_id": "fc_mock", "output_index": index}
+        return event(number, "function_call_arguments.delta", **in_call, delta=text)
+
     response = {"id": "resp_mock", "object": "response", "created_at": 1, "model": "mock"}
     item = {"id": "msg_mock", "type": "message", "role": "assistant", "content": []}
     part = {"type": "output_text", "text": "", "annotations": []}
@@ -99,13 +129,28 @@ def _responses(words: list[str]) -> Sample:
     done = item | {"status": "completed", "content": [part | {"text": "".join(words)}]}
     error = {"type": "server_error", "code": "server_error", "message": "Overloaded"}
     call = {"id": "fc_mock", "type": "function_call", "call_id": "call_mock", "name": "write"}
-    in_call, after = {"item_id": "fc_mock", "output_index": 1}, len(words) + 3
+    thought = {"id": "rs_mock", "type": "reasoning", "summary": []}
+    summary = {"type": "summary_text", "text": ""}
+    in_thought = {"item_id": "rs_mock", "output_index": 0, "summary_index": 0}
+    after = len(words) + 3
+    created = event(0, "created", response=response | {"status": "in_progress", "output": []})
+    opening = [
+        created,
+        event(1, "output_item.added", output_index=0, item=item | {"status": "in_progress"}),
+        event(2, "content_part.added", **place, part=part),
+    ]
+    thinking = [
+        created,
+        event(1, "output_item.added", output_index=0, item=thought),
+        event(2, "reasoning_summary_part.added", **in_thought, part=summary),
+    ]
+    calling = [
+        created,
+        event(1, "output_item.added", output_index=0, item=call | {"arguments": ""}),
+        arguments(2, 0, OPEN_ARGUMENTS),
+    ]
     return Sample(
-        opening=[
-            event(0, "created", response=response | {"status": "in_progress", "output": []}),
-            event(1, "output_item.added", output_index=0, item=item | {"status": "in_progress"}),
-            event(2, "content_part.added", **place, part=part),
-        ],
+        opening=opening,
         content=[
             event(number, "output_text.delta", **place, delta=word, logprobs=[])
             for number, word in enumerate(words, 3)
@@ -118,10 +163,15 @@ def _responses(words: list[str]) -> Sample:
         empty=[completed(3, [], 0)],
         half_call=[
             event(after, "output_item.added", output_index=1, item=call | {"arguments": ""}),
-            event(after + 1, "function_call_arguments.delta", **in_call, delta=HALF_ARGUMENTS),
+            arguments(after + 1, 1, HALF_ARGUMENTS),
             completed(after + 2, [], len(words)),
         ],
         skipped_error=b"error: %s\n\n" % encode(error),
+        text_loop=Loop(opening, event(3, "output_text.delta", **place, delta=REFRAIN, logprobs=[])),
+        reasoning_loop=Loop(
+            thinking, event(3, "reasoning_summary_text.delta", **in_thought, delta=REFRAIN)
+        ),
+        blank_loop=Loop(calling, arguments(3, 0, BLANKS)),
     )
 
 
@@ -134,38 +184,45 @@ def _anthropic(words: list[str]) -> Sample:
             typed("message_stop"),
         ]
 
+    def start(index: int, **block: Any) -> bytes:
+        return typed("content_block_start", index=index, content_block=block)
+
+    def delta(index: int, kind: str, **fields: str) -> bytes:
+        return typed("content_block_delta", index=index, delta={"type": f"{kind}_delta", **fields})
+
     message = {"id": "msg_mock", "type": "message", "role": "assistant", "model": "mock"}
     usage = {"input_tokens": 1, "output_tokens": 1}
     call = {"type": "tool_use", "id": "toolu_mock", "name": "write", "input": {}}
-    arguments = {"type": "input_json_delta", "partial_json": HALF_ARGUMENTS}
     error = {"type": "overloaded_error", "message": "Overloaded"}
+    started = typed("message_start", message=message | {"content": [], "usage": usage})
+    opening = [started, start(0, type="text", text="")]
+    thinking = [started, start(0, type="thinking", thinking="", signature="")]
+    calling = [started, start(0, **call), delta(0, "input_json", partial_json=OPEN_ARGUMENTS)]
     return Sample(
-        opening=[
-            typed("message_start", message=message | {"content": [], "usage": usage}),
-            typed("content_block_start", index=0, content_block={"type": "text", "text": ""}),
-        ],
-        content=[
-            typed("content_block_delta", index=0, delta={"type": "text_delta", "text": word})
-            for word in words
-        ],
+        opening=opening,
+        content=[delta(0, "text", text=word) for word in words],
         closing=closing(len(words)),
         keepalive=typed("ping"),
         error=typed("error", error=error),
         empty=closing(0),
         half_call=[
             typed("content_block_stop", index=0),
-            typed("content_block_start", index=1, content_block=call),
-            typed("content_block_delta", index=1, delta=arguments),
+            start(1, **call),
+            delta(1, "input_json", partial_json=HALF_ARGUMENTS),
             *closing(len(words), "tool_use", index=1),
         ],
         failed_finish=closing(len(words), "error"),
         skipped_error=sse({"type": "error", "error": error}),
+        text_loop=Loop(opening, delta(0, "text", text=REFRAIN)),
+        reasoning_loop=Loop(thinking, delta(0, "thinking", thinking=REFRAIN)),
+        blank_loop=Loop(calling, delta(0, "input_json", partial_json=BLANKS)),
     )
 
 
 def _gemini(words: list[str]) -> Sample:
-    def chunk(text: str, tokens: int, **more: str) -> bytes:
-        candidate = {"content": {"role": "model", "parts": [{"text": text}]}, **more}
+    def chunk(text: str, tokens: int, *, thought: bool = False, **more: str) -> bytes:
+        part = {"text": text, "thought": True} if thought else {"text": text}
+        candidate = {"content": {"role": "model", "parts": [part]}, **more}
         usage = {"promptTokenCount": 1, "candidatesTokenCount": tokens}
         return sse({"candidates": [candidate], "usageMetadata": usage}).replace(b"\n", b"\r\n")
 
@@ -177,6 +234,8 @@ def _gemini(words: list[str]) -> Sample:
         error=sse({"error": {"code": 503, "message": "Overloaded", "status": "UNAVAILABLE"}}),
         empty=[chunk("", 0, finishReason="STOP")],
         failed_finish=[chunk("", len(words), finishReason="MALFORMED_FUNCTION_CALL")],
+        text_loop=Loop([], chunk(REFRAIN, 1)),
+        reasoning_loop=Loop([], chunk(REFRAIN, 1, thought=True)),
     )
 
 
@@ -186,17 +245,19 @@ def _ollama(words: list[str]) -> Sample:
         output = {"message": {"role": "assistant", "content": text}, "response": text}
         return encode({"model": "mock", **output, "done": bool(more), **more}) + b"\n"
 
+    def thinking(text: str) -> bytes:
+        return encode({"model": "mock", "message": {"thinking": text}, "done": False}) + b"\n"
+
     return Sample(
         opening=[],
         content=[line(word) for word in words],
         closing=[line("", done_reason="stop", eval_count=len(words))],
-        reasoning=[
-            encode({"model": "mock", "message": {"thinking": thought}, "done": False}) + b"\n"
-            for thought in THOUGHTS
-        ],
+        reasoning=[thinking(thought) for thought in THOUGHTS],
         keepalive=line(""),
         error=b'{"error":"server overloaded"}\n',
         empty=[line("", done_reason="stop", eval_count=0)],
+        text_loop=Loop([], line(REFRAIN)),
+        reasoning_loop=Loop([], thinking(REFRAIN)),
         media_type="application/x-ndjson",
     )
 
@@ -220,8 +281,14 @@ def _bedrock(words: list[str]) -> Sample:
 
     call = {"toolUse": {"toolUseId": "tooluse_mock", "name": "write"}}
     exception = {":exception-type": "throttlingException", ":message-type": "exception"}
+    started = bedrock_event("messageStart", role="assistant")
+    calling = [
+        started,
+        bedrock_event("contentBlockStart", contentBlockIndex=0, start=call),
+        delta(0, toolUse={"input": OPEN_ARGUMENTS}),
+    ]
     return Sample(
-        opening=[bedrock_event("messageStart", role="assistant")],
+        opening=[started],
         content=[delta(0, text=word) for word in words],
         closing=closing(len(words)),
         keepalive=None,
@@ -233,6 +300,9 @@ def _bedrock(words: list[str]) -> Sample:
             *closing(len(words), "tool_use", index=1),
         ],
         failed_finish=closing(len(words), "malformed_model_output"),
+        text_loop=Loop([started], delta(0, text=REFRAIN)),
+        reasoning_loop=Loop([started], delta(0, reasoningContent={"text": REFRAIN})),
+        blank_loop=Loop(calling, delta(0, toolUse={"input": BLANKS})),
         media_type="application/vnd.amazon.eventstream",
     )
 

@@ -37,6 +37,10 @@ def test_help_and_version(run):
         (["claude", "-p", "a b", "--help"], "stallproxy run -- claude -p 'a b' --help"),
         (["--port=1", "--", "claude"], "stallproxy run -- claude"),
         (["run", "--gap-timout=1s", "--", "true"], "did you mean --gap-timeout?"),
+        (["mock", "--fault=stal"], "did you mean stall?"),
+        (["mock", "--fault=stall", "--rate=20"], "from 0 to 1"),
+        (["mock", "--fault=stall", "--rate=nan"], "from 0 to 1"),
+        (["mock", "--rate=0.2"], "it needs a fault"),
         (["dmeo"], "did you mean demo?"),
         (["http://127.0.0.1:9"], "--upstream URL"),
         (["--upstream=http://127.0.0.1:9", "--port=http"], "port: 'http' (from --port)"),
@@ -78,7 +82,7 @@ async def test_the_proxy_in_front_of_the_mock_logs_json_and_stops_on_sigterm(tmp
         secret = {"Authorization": "Bearer secret"}
         answer = await proxy.ask(f"{PATH}?key=secret", REQUEST | {"model": "stall"}, headers=secret)
         assert answer.fault == "stalled"
-        assert "one of healthy" in (await proxy.ask()).error["message"]
+        assert "the mock serves" in (await proxy.ask("/v1/elsewhere")).error["message"]
         await proxy.raw(b"GET / HTTP/1.1\r\nAuthorization secret\r\n\r\n")
         process.terminate()
         banner, log = await process.communicate()
