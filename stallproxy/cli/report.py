@@ -1,26 +1,38 @@
-"""Sum up the trail: outcomes, faults and waits for each upstream, model and client."""
+"""Sum up the trail: outcomes, faults and waits for each upstream, model and client.
+
+With a request's id, tell that request's story, in words that can be sent to its provider.
+"""
 
 import argparse
 import json
 import os
+import sqlite3
 import sys
 import time
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 
+from stallproxy.cli.output import print_lines
 from stallproxy.config.settings import SettingsError
 from stallproxy.config.sources import add_flags, gather
 from stallproxy.config.units import OFF, parse_duration
 from stallproxy.trail import store
-from stallproxy.trail.record import printable, stamp
+from stallproxy.trail.evidence import evidence
+from stallproxy.trail.record import ASKED, Record, printable, stamp
 from stallproxy.trail.summary import ENOUGH, Group, Spread, Stalls, Summary, Sums, summarise
+from stallproxy.trail.tally import KINDS, counted
+
+_MAX_CANDIDATES: Final = 10
+_OUTCOMES: Final = {ASKED: f"{ASKED} ({KINDS[ASKED]})"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] [ID]"
+    parser.add_argument("id", nargs="?", metavar="ID", help="a request's id, or its start")
     parser.add_argument("--since", default="off", metavar="DURATION", help="only the last 7d, say")
     parser.add_argument("--json", action="store_true", help="for programs")
     parser.add_argument("--requests", action="store_true", help="each record, oldest first")
@@ -34,20 +46,51 @@ def main(arguments: argparse.Namespace) -> int:
     if path is None:
         raise SettingsError("trail: it is off, so there is nothing to report: pass --trail FILE")
     since = _since(arguments.since)
-    lines: Iterable[str]
+    if arguments.id is not None and arguments.requests:
+        raise SettingsError("--requests lists them all: give either that or an id")
     try:
         with store.reading(path) as database:
-            if arguments.requests:
-                lines = map(json.dumps if arguments.json else _line, store.records(database, since))
-            elif arguments.json:
-                lines = [json.dumps(msgspec.to_builtins(summarise(database, since)), indent=2)]
-            else:
-                lines = _page(summarise(database, since), path)
-            _print(lines)
+            print_lines(_lines(database, arguments, path, since))
     except store.TrailError as error:
         print(f"stallproxy: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def _lines(
+    database: sqlite3.Connection, arguments: argparse.Namespace, path: Path, since: str
+) -> Iterable[str]:
+    if arguments.requests:
+        return map(json.dumps if arguments.json else _line, store.records(database, since))
+    if arguments.id is not None:
+        record = _find(database, arguments.id.strip().lower(), path, since)
+        return _as_json(record) if arguments.json else evidence(record)
+    summary = summarise(database, since)
+    return _as_json(summary) if arguments.json else _page(summary, path)
+
+
+def _find(database: sqlite3.Connection, start: str, path: Path, since: str) -> Record:
+    if not start:
+        raise SettingsError("report: the id is empty: give a request's id, or its start")
+    clauses = "WHERE instr(request_id, ?) = 1 AND +time >= ? ORDER BY rowid DESC LIMIT ?"
+    found = list(store.select(database, clauses, start, since, _MAX_CANDIDATES))
+    if not found:
+        raise store.TrailError(
+            f"no request{_span(since)} in {path} has an id that starts with {start!r}: "
+            "one that is still open is shown by `stallproxy status`"
+        )
+    if len(found) > 1:
+        listing = "".join(f"\n  {printable(_line(each))}" for each in found)
+        raise store.TrailError(f"several ids start with {start!r}: give more of it{listing}")
+    return msgspec.convert(found[0], Record)
+
+
+def _as_json(value: object) -> list[str]:
+    return json.dumps(msgspec.to_builtins(value), indent=2).splitlines()
+
+
+def _span(since: str | None) -> str:
+    return f" since {since[:16]}Z" if since else ""
 
 
 def _since(text: str) -> str:
@@ -58,26 +101,16 @@ def _since(text: str) -> str:
     return "" if span == OFF else stamp(datetime.fromtimestamp(max(time.time() - span, 0), UTC))
 
 
-def _print(lines: Iterable[str]) -> None:
-    try:
-        for line in lines:
-            print(line.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
-        sys.stdout.flush()
-    except BrokenPipeError:  # as from `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
 def _line(record: dict[str, Any]) -> str:
     when, took = record["time"][:19], _time(record["duration_ms"])
-    ending = f"{record['status'] or '-':3}  {record['outcome']:11}  {record['fault'] or '-':14}"
-    return printable(
-        f"{when}Z  {record['request_id']}  {ending}  {took:>7}  {record['model'] or '-'}"
-    )
+    outcome = ASKED if record["restart"] == ASKED else record["outcome"]
+    ending = f"{record['status'] or '-':3}  {outcome:11}  {record['fault'] or '-':14}"
+    return f"{when}Z  {record['request_id']}  {ending}  {took:>7}  {record['model'] or '-'}"
 
 
 def _page(summary: Summary, path: Path) -> Iterable[str]:
-    span = f" since {summary.since[:16]}Z" if summary.since else ""
-    yield f"{_count(sum(group.requests for group in summary.groups), 'request')} in {path}{span}"
+    requests = sum(group.requests for group in summary.groups)
+    yield f"{counted(requests, 'request')} in {path}{_span(summary.since)}"
     for group in summary.groups:
         title = f"{group.model or '(no model)'} at {group.upstream or '(not forwarded)'}"
         yield from _block(title, _sums(group) | _faults_and_waits(group))
@@ -88,13 +121,14 @@ def _page(summary: Summary, path: Path) -> Iterable[str]:
 
 def _block(title: str, rows: dict[str, str]) -> Iterable[str]:
     yield ""
-    yield printable(title)
+    yield title
     yield from (f"  {name:20}{value}" for name, value in rows.items() if value)
 
 
 def _sums(sums: Sums) -> dict[str, str]:
     return {
-        "requests": _total(sums.outcomes),
+        "requests": _total({_OUTCOMES.get(name, name): n for name, n in sums.outcomes.items()}),
+        "extra requests": f"{sums.extra_requests:,}" if sums.extra_requests else "",
         "waited in stalls": _stalls(sums.stalls),
         "backups": _total(sums.backups),
     }
@@ -104,6 +138,7 @@ def _faults_and_waits(group: Group) -> dict[str, str]:
     return {
         "never answered": _tally(group.never_answered),
         "died in mid-answer": _tally(group.died_mid_answer),
+        "would have been cut": _tally(group.would_have_been_cut),
         "first content": _spread(group.first_content_ms),
         "longest gap": _spread(group.longest_gap_ms),
         "suggested": _suggestion(group) if group.model or group.healthy_streams else "",
@@ -114,19 +149,15 @@ def _stalls(stalls: Stalls) -> str:
     if not stalls.requests:
         return ""
     longest = f", the longest {_time(stalls.longest_ms)}" if stalls.requests > 1 else ""
-    return f"{_time(stalls.total_ms)} in {_count(stalls.requests, 'request')}{longest}"
+    return f"{_time(stalls.total_ms)} in {counted(stalls.requests, 'request')}{longest}"
 
 
 def _suggestion(group: Group) -> str:
-    basis = _count(group.healthy_streams, "healthy stream")
+    basis = counted(group.healthy_streams, "healthy stream")
     if group.suggested is None:
         return f"nothing: too few to go by ({basis} of the {ENOUGH} needed)"
     first, gap = group.suggested.first_timeout, group.suggested.gap_timeout
     return f"--first-timeout {first} --gap-timeout {gap} (from {basis})"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _total(counts: Mapping[str, int]) -> str:

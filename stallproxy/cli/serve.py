@@ -18,6 +18,7 @@ from stallproxy.config.upstreams import Config, Upstream
 from stallproxy.server.proxy import Proxy
 from stallproxy.server.routes import PREFIX
 from stallproxy.trail.log import Log, log_record
+from stallproxy.trail.running import announced
 from stallproxy.upstream.forwarding import public
 
 
@@ -45,17 +46,22 @@ async def _serve(config: Config, log: Log) -> None:
     loop.on_stop_signal(lambda: proxy.interrupt() if stopping.is_set() else stopping.set())
     try:
         url = await proxy.start()
-        with suppress(OSError):  # nobody reads it, which is no reason not to serve
-            print(banner(config, url), flush=True)
-        for upstream in config.upstreams.values():
-            if is_loopback(upstream.url.host or "") and upstream.url.port == url.port:
-                name = f"upstream {upstream.name}".strip()
-                event = f"{name} looks like this proxy itself: set it to the provider's base URL"
-                structlog.get_logger().warning(event)
-        await stopping.wait()
+        with announced(url, "serve"):
+            with suppress(OSError):  # nobody reads it, which is no reason not to serve
+                print(banner(config, url), flush=True)
+            _warn_of_loops(config, url)
+            await stopping.wait()
         structlog.get_logger().info("draining; signal again to end open streams now")
     finally:
         await proxy.stop()
+
+
+def _warn_of_loops(config: Config, url: URL) -> None:
+    for upstream in config.upstreams.values():
+        if is_loopback(upstream.url.host or "") and upstream.url.port == url.port:
+            name = f"upstream {upstream.name}".strip()
+            event = f"{name} looks like this proxy itself: set it to the provider's base URL"
+            structlog.get_logger().warning(event)
 
 
 def racing_notice(*upstreams: Upstream) -> str:

@@ -1,5 +1,6 @@
 """The proxy's own routes."""
 
+import hmac
 import secrets
 from collections.abc import Callable
 from importlib.resources import files
@@ -12,12 +13,14 @@ from stallproxy import __version__
 from stallproxy.config.upstreams import Config
 from stallproxy.server.guards import RejectedError, check_host, check_token
 from stallproxy.server.status import describe_upstream
-from stallproxy.trail import metrics
+from stallproxy.trail import metrics, running, view
 from stallproxy.trail.history import History
-from stallproxy.trail.record import OpenRequest
+from stallproxy.trail.record import Hosts, OpenRequest
+from stallproxy.upstream.forwarding import OWN_PATH
 
-PREFIX: Final = "/_stallproxy/"
-_MAX_STREAMS: Final = 200
+PREFIX: Final = OWN_PATH
+PAGE_DATA: Final = "page.json"
+_ICON: Final = "/favicon.ico"
 _PAGE: Final = {
     "": ("index.html", "text/html"),
     "page.css": ("page.css", "text/css"),
@@ -31,8 +34,16 @@ _HEADERS: Final = {
 }
 
 
+def is_own(http: web.BaseRequest) -> bool:
+    """Whether the request is for the proxy itself, and so is neither forwarded nor recorded."""
+    if http.path == _ICON and http.method == "GET":
+        # A browser asks for this unbidden. Only a page of the upstream's means the upstream's icon.
+        return PREFIX in http.headers.get("Referer", PREFIX)
+    return f"{http.path}/".startswith(PREFIX)
+
+
 class Routes:
-    """Answers everything under `/_stallproxy/`."""
+    """Answers every request that `is_own`."""
 
     def __init__(
         self,
@@ -40,22 +51,23 @@ class Routes:
         history: History,
         metrics: metrics.Metrics,
         streams: Callable[[], list[OpenRequest]],
+        hosts: Callable[[], Hosts] | None = None,
     ) -> None:
-        self._settings, self._history = config.settings, history
-        self._upstreams = [describe_upstream(each) for each in config.upstreams.values()]
-        self._metrics, self._streams = metrics, streams
+        self._settings = config.settings
+        self._upstreams = [
+            msgspec.convert(describe_upstream(each), view.Upstream)
+            for each in config.upstreams.values()
+        ]
+        self._history = history
+        self._metrics = metrics
+        self._streams = streams
+        self._hosts = hosts
 
     async def answer(self, http: web.BaseRequest) -> web.Response:
         try:
             response = await self._route(http)
         except RejectedError as error:
-            response = _json({"error": {"message": str(error)}}, error.status)
-            if error.status == 401:
-                # Basic would make the browser open a dialog for each of the page's polls.
-                scheme = "X-Stallproxy-Token" if http.path.endswith("page.json") else "Basic"
-                response.headers["WWW-Authenticate"] = (
-                    f'{scheme} realm="stallproxy", charset="UTF-8"'
-                )
+            response = _refusal(http, error)
         response.headers.update(_HEADERS | {"X-Stallproxy-Request-Id": secrets.token_hex(8)})
         return response
 
@@ -64,37 +76,59 @@ class Routes:
         check_host(http.headers, self._settings)
         if name == "health":
             return _json({"status": "ok", "version": __version__})
-        check_token(http.headers, self._settings, or_basic=True)
+        if name == _ICON:
+            return web.Response(status=204)
+        if not _is_from_status(http):
+            check_token(http.headers, self._settings, or_basic=True)
         if name == "metrics":
             return web.Response(
                 body=self._metrics.text(), headers={"Content-Type": metrics.MEDIA_TYPE}
             )
         if name == "streams":
             return _json(self._streams())
-        if name == "page.json":
+        if name == PAGE_DATA:
             return _json(await self._page())
         if name in _PAGE:
-            file, media_type = _PAGE[name]
-            text = files("stallproxy.trail").joinpath("page", file).read_text("utf-8")
-            return web.Response(text=text, content_type=media_type)
+            return _file(*_PAGE[name])
         if name == PREFIX.rstrip("/"):
             return web.Response(status=308, headers={"Location": PREFIX})
         routes = ", ".join(PREFIX + each for each in ("", "health", "metrics", "streams"))
         raise RejectedError(404, "not_found", f"no such route: there are {routes}")
 
-    async def _page(self) -> dict[str, object]:
-        problems, count = await self._history.problems()
-        streams = self._streams()
-        return {
-            "version": __version__,
-            "upstreams": self._upstreams,
-            "began": self._history.began,
-            "outcomes": self._history.outcomes,
-            "streams": streams[:_MAX_STREAMS],
-            "stream_count": len(streams),
-            "faults": problems,
-            "fault_count": count,
-        }
+    async def _page(self) -> view.Page:
+        problems = await self._history.problems()
+        return view.Page(
+            version=__version__,
+            began=self._history.began,
+            upstreams=self._upstreams,
+            hosts=self._hosts() if self._hosts else None,
+            totals=view.totals(self._history.tally),
+            streams=view.stream_list(self._streams()),
+            problems=view.problem_list(problems),
+        )
+
+
+def _is_from_status(http: web.BaseRequest) -> bool:
+    """`stallproxy status` has no token. Its key opens the page's data, and nothing else."""
+    key = http.headers.get(running.KEY_HEADER, "").encode(errors="surrogateescape")
+    return http.path == PREFIX + PAGE_DATA and hmac.compare_digest(key, running.KEY.encode())
+
+
+def _refusal(http: web.BaseRequest, error: RejectedError) -> web.Response:
+    response = _json({"error": {"message": str(error)}}, error.status)
+    if error.status != 401:
+        return response
+    if "text/html" in http.headers.get("Accept", ""):
+        response = _file("sign-in.html", "text/html", error.status)
+    # Basic would make the browser open a dialog for each of the page's polls.
+    scheme = "X-Stallproxy-Token" if http.path.endswith(PAGE_DATA) else "Basic"
+    response.headers["WWW-Authenticate"] = f'{scheme} realm="stallproxy", charset="UTF-8"'
+    return response
+
+
+def _file(name: str, media_type: str, status: int = 200) -> web.Response:
+    text = files("stallproxy.trail").joinpath("page", name).read_text("utf-8")
+    return web.Response(text=text, status=status, content_type=media_type)
 
 
 def _json(value: object, status: int = 200) -> web.Response:

@@ -1,9 +1,8 @@
-"""What the status page knows of the past: totals by outcome, and the latest problems."""
+"""What the status page knows of the past: the totals, and the latest problems."""
 
 import asyncio
-from collections import Counter, deque
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from http import HTTPStatus
 from pathlib import Path
 from typing import Final
 
@@ -11,57 +10,91 @@ import msgspec
 
 from stallproxy.trail import store
 from stallproxy.trail.record import Outcome, Record, stamp
+from stallproxy.trail.tally import Tally, is_probe
 
-KEPT: Final = 50
+KEPT: Final = 500
+_LIKENESS: Final = ("model", "path", "client", "upstream", "status", "outcome", "fault", "restart")
+"""Problems that agree in these fields are folded into one."""
 # It picks from the trail what `is_problem` picks from live records.
-_PROBLEMS_BEFORE: Final = (
-    "WHERE time < ? AND status IS NOT 426"
-    " AND (fault IS NOT NULL OR outcome IN ('failed', 'refused') OR stall_ms > 0)"
-)
+_EARLIER_PROBLEMS: Final = f"""
+    SELECT max(rowid), count(*) FROM requests
+    WHERE rowid > ? AND +time < ? AND status IS NOT 426
+        AND (fault IS NOT NULL OR outcome IN ('failed', 'refused') OR stall_ms > 0)
+    GROUP BY {", ".join(_LIKENESS)} ORDER BY 1 DESC LIMIT {KEPT}
+"""
+
+
+@dataclass(slots=True)
+class Problem:
+    """The latest of a number of like requests."""
+
+    record: Record
+    count: int
+
+    @property
+    def ended(self) -> float:
+        began = datetime.fromisoformat(self.record.time).timestamp()
+        return began + self.record.duration_ms / 1000
 
 
 def is_problem(record: Record) -> bool:
-    return bool(record.fault or record.stall_ms) or record.outcome in (
-        Outcome.FAILED,
-        Outcome.REFUSED,
-    )
+    if record.outcome in (Outcome.FAILED, Outcome.REFUSED):
+        return not is_probe(record)
+    return bool(record.fault or record.stall_ms)
 
 
 class History:
-    """Counts each record that ends, and adds the earlier problems from the trail."""
+    """Counts each record that ends, and adds the problems that began before this proxy did."""
 
     def __init__(self, trail: Path | None) -> None:
         self.began = stamp(datetime.now(UTC))
-        self.outcomes: Counter[str] = Counter()
+        self.tally = Tally()
         self._trail = trail
-        self._latest: deque[Record] = deque(maxlen=KEPT)
-        self._count = 0
-        self._earlier: asyncio.Task[tuple[list[Record], int]] | None = None
+        self._problems: dict[tuple[object, ...], Problem] = {}
+        self._last_row = 0
+        self._catching_up: asyncio.Task[None] | None = None
 
     def add(self, record: Record) -> None:
-        if record.status == HTTPStatus.UPGRADE_REQUIRED:
-            return  # Codex asks for a WebSocket before each real request
-        self.outcomes[record.outcome.value] += 1
+        self.tally.add(record)
         if is_problem(record):
-            self._latest.appendleft(record)
-            self._count += 1
+            self._fold(Problem(record, 1))
 
-    async def problems(self) -> tuple[list[Record], int]:
-        """The latest, newest first, and how many there are in all. The trail is read only once."""
-        self._earlier = self._earlier or asyncio.create_task(asyncio.to_thread(self._read_trail))
-        earlier, count = await asyncio.shield(self._earlier)
-        return [*self._latest, *earlier][:KEPT], self._count + count
+    async def problems(self) -> list[Problem]:
+        """Newest first. A proxy that this one replaced may still be draining, so look each time."""
+        if self._catching_up is None or self._catching_up.done():
+            self._catching_up = asyncio.create_task(self._catch_up())
+        await asyncio.shield(self._catching_up)
+        return sorted(self._problems.values(), key=lambda problem: problem.ended, reverse=True)
 
-    def _read_trail(self) -> tuple[list[Record], int]:
+    def _fold(self, problem: Problem) -> None:
+        likeness = tuple(getattr(problem.record, name) for name in _LIKENESS)
+        if known := self._problems.get(likeness):
+            latest = max(problem, known, key=lambda each: each.ended)
+            problem = Problem(latest.record, known.count + problem.count)
+        self._problems[likeness] = problem
+        if len(self._problems) > 2 * KEPT:  # clients choose the models, so there is no end to them
+            by_age = sorted(self._problems.items(), key=lambda item: item[1].ended)
+            self._problems = dict(by_age[-KEPT:])
+
+    async def _catch_up(self) -> None:
         if self._trail is None:
-            return [], 0
+            return
         try:
-            with store.reading(self._trail) as database:
-                newest = f"{_PROBLEMS_BEFORE} ORDER BY time DESC LIMIT {KEPT}"
-                records = msgspec.convert(
-                    list(store.select(database, newest, self.began)), list[Record]
-                )
-                counting = f"SELECT count(*) FROM requests {_PROBLEMS_BEFORE}"
-                return records, database.execute(counting, [self.began]).fetchone()[0]
+            found, self._last_row = await asyncio.to_thread(
+                _read_problems, self._trail, self._last_row, self.began
+            )
         except (store.TrailError, msgspec.ValidationError):
-            return [], 0  # the trail is new, or its writer has logged what is wrong with it
+            return  # the trail is new, or its writer has logged what is wrong with it
+        for problem in found:
+            self._fold(problem)
+
+
+def _read_problems(trail: Path, after_row: int, before: str) -> tuple[list[Problem], int]:
+    """Also gives the last row that was looked at."""
+    with store.reading(trail) as database:
+        found = []
+        for row, count in database.execute(_EARLIER_PROBLEMS, [after_row, before]).fetchall():
+            (fields,) = store.select(database, "WHERE rowid = ?", row)
+            found.append(Problem(msgspec.convert(fields, Record), count))
+        (last_row,) = database.execute("SELECT max(rowid) FROM requests").fetchone()
+        return found, last_row or 0

@@ -47,6 +47,8 @@ class Try(msgspec.Struct, frozen=True, kw_only=True):
     """How a backup's race ended: `won`, `needless` or `failed`."""
     quiet_ms: int = 0
     """How long it had been without content when it ended."""
+    silence_ms: int | None = None
+    """How long it had been without any byte when it ended."""
     upstream_request_id: str | None = None
     model: str | None = None
     """The model that it asked for. A fallback may have its own."""
@@ -113,7 +115,20 @@ class OpenRequest(msgspec.Struct, frozen=True, kw_only=True):
     backup: bool
     """A backup is live."""
     retry_in_ms: int | None
+    wait_ms: int = 0
+    """How long the request has been without content, through all its attempts."""
+    backup_in_ms: int | None = None
+    """When a backup starts, if no content comes."""
+    after_timeout: str | None = None
+    """What follows if the clock runs out: `retry`, `backup`, `error`, or `nothing` if observed."""
     tries: tuple[Try, ...]
+
+
+class Hosts(msgspec.Struct, frozen=True):
+    """The hosts that a command under `run` has connected to."""
+
+    watched: list[str]
+    tunnelled: list[str]
 
 
 def stamp(moment: datetime) -> str:

@@ -1,5 +1,6 @@
 """The trail: a SQLite file of records, which several proxies can share."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -112,8 +113,7 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
     if not path.exists():
         raise TrailError(f"there is no trail at {path}: run the proxy first, or pass its --trail")
     with _explained(path):
-        address = path.absolute().as_uri()
-        database = sqlite3.connect(f"{address}?mode=ro", uri=True, isolation_level=None)
+        database = _open_read_only(path)
         try:
             database.execute("BEGIN")  # every query sees the same moment
             version = _format_of(database, path)
@@ -124,6 +124,18 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
             yield database
         finally:
             database.close()
+
+
+def _open_read_only(path: Path) -> sqlite3.Connection:
+    """A reader in WAL mode makes two files beside the trail, unless a writer has left them."""
+    path = path.resolve()
+    options = "mode=ro"
+    may_write = os.access(
+        path.parent, os.W_OK, effective_ids=os.access in os.supports_effective_ids
+    )
+    if not may_write and not Path(f"{path}-wal").exists():
+        options += "&immutable=1"  # with no log there is no writer, and no record elsewhere
+    return sqlite3.connect(f"{path.as_uri()}?{options}", uri=True, isolation_level=None)
 
 
 def records(database: sqlite3.Connection, since: str) -> Iterator[dict[str, Any]]:

@@ -3,13 +3,16 @@
 import json
 import math
 import sqlite3
-from typing import Final
+from collections import defaultdict
+from typing import Final, NamedTuple
 
 import msgspec
 
 from stallproxy.config.units import format_duration
 from stallproxy.relay.endings import STALLS
-from stallproxy.trail.record import Outcome, Try
+from stallproxy.trail.record import ASKED, SERVED, Outcome, Try
+from stallproxy.trail.story import race_result, was_only_observed
+from stallproxy.trail.tally import extra_requests
 
 ENOUGH: Final = 100
 """Healthy streams, below which no timeout is suggested."""
@@ -47,9 +50,16 @@ class Sums(msgspec.Struct, kw_only=True):
 
     requests: int = 0
     outcomes: dict[str, int] = {}
+    """`asked` stands apart from `failed`."""
+    extra_requests: int = 0
+    """The upstream requests beyond one for each answer."""
     stalls: Stalls = msgspec.field(default_factory=Stalls)
     backups: dict[str, int] = {}
     """By how their races ended."""
+
+    def add(self, outcome: str, restart: str | None, count: int) -> None:
+        self.requests += count
+        _count_in(self.outcomes, ASKED if restart == ASKED else outcome, count)
 
 
 class Client(Sums):
@@ -66,6 +76,8 @@ class Group(Sums):
     never_answered: dict[str, int] = {}
     """Faults of attempts that had no content yet, mended or not."""
     died_mid_answer: dict[str, int] = {}
+    would_have_been_cut: dict[str, int] = {}
+    """Faults that were only observed, in streams that then came whole."""
     healthy_streams: int = 0
     first_content_ms: Spread | None = None
     longest_gap_ms: Spread | None = None
@@ -80,58 +92,108 @@ class Summary(msgspec.Struct):
     clients: list[Client]
 
 
-_REQUESTS: Final = """
-    SELECT upstream, model, outcome, count(*), group_concat(first_content_ms),
-        group_concat(longest_gap_ms)
-    FROM requests WHERE +time >= ? GROUP BY upstream, model, outcome
-"""
-_FAULTS: Final = """
-    SELECT upstream, model, fault, mid_answer, count(*) FROM faults
-    WHERE time >= ? GROUP BY upstream, model, fault, mid_answer
-"""
-_CLIENTS: Final = "SELECT client, outcome, count(*) FROM requests WHERE time >= ? GROUP BY 1, 2"
-_STALLED_OR_RACED: Final = """
-    SELECT upstream, model, client, stall_ms, tries FROM requests
-    WHERE time >= ? AND (stall_ms IS NOT NULL OR attempts > 1)
-"""
+class _Eventful(NamedTuple):
+    """A request that was more than one attempt without a fault."""
+
+    upstream: str | None
+    model: str | None
+    upstream_model: str | None
+    client: str | None
+    outcome: str
+    restart: str | None
+    attempts: int
+    stall_ms: int | None
+    tries: str
 
 
-class _Groups(dict[tuple[str | None, str | None], Group]):
-    def __missing__(self, key: tuple[str | None, str | None]) -> Group:
+# The plus keeps SQLite off the index by time, and on the one that holds all these columns.
+_BY_GROUP: Final = """
+    SELECT upstream, coalesce(upstream_model, model), outcome, restart, count(*),
+        group_concat(first_content_ms), group_concat(longest_gap_ms)
+    FROM requests WHERE +time >= ? GROUP BY upstream, model, upstream_model, outcome, restart
+"""
+_BY_CLIENT: Final = """
+    SELECT client, outcome, restart, count(*) FROM requests WHERE time >= ? GROUP BY 1, 2, 3
+"""
+_EVENTFUL: Final = f"""
+    SELECT {", ".join(_Eventful._fields)} FROM requests
+    WHERE time >= ? AND (attempts > 1 OR coalesce(fault, stall_ms, restart) IS NOT NULL)
+"""
+_TRIES: Final = msgspec.json.Decoder(list[Try])
+_Key = tuple[str | None, str | None]
+"""An upstream and a model."""
+
+
+class _Groups(dict[_Key, Group]):
+    def __missing__(self, key: _Key) -> Group:
         return self.setdefault(key, Group(*key))
+
+    def of(self, attempt: Try, request: _Eventful) -> Group:
+        """An attempt counts where it went. In an older trail it does not name its model."""
+        return self[attempt.upstream, attempt.model or request.model]
 
 
 def summarise(database: sqlite3.Connection, since: str) -> Summary:
-    groups, clients = _Groups(), dict[str | None, Client]()
-    for upstream, model, outcome, count, waits, gaps in database.execute(_REQUESTS, [since]):
-        group = groups[upstream, model]
-        group.requests += count
-        group.outcomes[outcome] = count
-        if outcome == Outcome.OK and waits and gaps:
-            _add_timing(group, sorted(json.loads(f"[{waits}]")), sorted(json.loads(f"[{gaps}]")))
-    for upstream, model, fault, mid_answer, count in database.execute(_FAULTS, [since]):
-        group = groups[upstream, model]
-        (group.died_mid_answer if mid_answer else group.never_answered)[fault] = count
-    for name, outcome, count in database.execute(_CLIENTS, [since]):
-        client = clients.setdefault(name, Client(name))
-        client.requests += count
-        client.outcomes[outcome] = count
-    for upstream, model, name, stall_ms, text in database.execute(_STALLED_OR_RACED, [since]):
-        tries = msgspec.json.decode(text, type=list[Try])
-        if stall_ms is not None:
-            # A stall counts against the upstream that had it, not the fallback that mended it.
-            stalled = next((each.upstream for each in tries if each.fault in STALLS), upstream)
-            groups[stalled, model].stalls.add(stall_ms)
-            clients[name].stalls.add(stall_ms)
-        for each in tries:
-            if each.race:
-                for backups in (groups[each.upstream, model].backups, clients[name].backups):
-                    backups[each.race] = backups.get(each.race, 0) + 1
+    groups = _count_groups(database, since)
+    clients: dict[str | None, Client] = {}
+    for name, outcome, restart, count in database.execute(_BY_CLIENT, [since]):
+        clients.setdefault(name, Client(name)).add(outcome, restart, count)
+    for row in database.execute(_EVENTFUL, [since]):
+        request = _Eventful(*row)
+        _add_events(request, groups, clients[request.client])
+    for sums in (*groups.values(), *clients.values()):
+        # A kept answer may have been served here, for a backup that was counted elsewhere.
+        sums.extra_requests = max(sums.extra_requests, 0)
     return Summary(
         since or None,
         sorted(groups.values(), key=lambda group: -group.requests),
         sorted(clients.values(), key=lambda client: -client.requests),
     )
+
+
+def _count_groups(database: sqlite3.Connection, since: str) -> _Groups:
+    groups = _Groups()
+    waits: defaultdict[_Key, list[int]] = defaultdict(list)
+    gaps: defaultdict[_Key, list[int]] = defaultdict(list)
+    for row in database.execute(_BY_GROUP, [since]):
+        upstream, model, outcome, restart, count, its_waits, its_gaps = row
+        groups[upstream, model].add(outcome, restart, count)
+        is_timed = outcome == Outcome.OK and restart != SERVED
+        if is_timed and its_waits and its_gaps:
+            waits[upstream, model] += json.loads(f"[{its_waits}]")
+            gaps[upstream, model] += json.loads(f"[{its_gaps}]")
+    for key in waits:
+        _add_timing(groups[key], sorted(waits[key]), sorted(gaps[key]))
+    return groups
+
+
+def _add_events(request: _Eventful, groups: _Groups, client: Client) -> None:
+    tries = _TRIES.decode(request.tries)
+    answering = groups[request.upstream, request.upstream_model or request.model]
+    for sums in (answering, client):
+        sums.extra_requests += extra_requests(request.attempts, request.restart)
+    if request.stall_ms is not None:
+        # A stall counts against the upstream that had it, not the fallback that mended it.
+        stalled = (groups.of(each, request) for each in tries if each.fault in STALLS)
+        next(stalled, answering).stalls.add(request.stall_ms)
+        client.stalls.add(request.stall_ms)
+    for each in tries:
+        group = groups.of(each, request)
+        if result := race_result(each):
+            _count_in(group.backups, result)
+            _count_in(client.backups, result)
+        if each.fault is None:
+            continue
+        if was_only_observed(request.outcome, tries):
+            _count_in(group.would_have_been_cut, each.fault)
+        elif each.mid_answer:
+            _count_in(group.died_mid_answer, each.fault)
+        else:
+            _count_in(group.never_answered, each.fault)
+
+
+def _count_in(counts: dict[str, int], name: str, count: int = 1) -> None:
+    counts[name] = counts.get(name, 0) + count
 
 
 def _add_timing(group: Group, waits: list[int], gaps: list[int]) -> None:

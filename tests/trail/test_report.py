@@ -1,10 +1,17 @@
 import json
+import os
+import sys
+import tempfile
+from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from stallproxy.mock.server import head
 from stallproxy.trail.record import Outcome
-from tests.trail.records import record, tried
-from tests.trail.test_store import written
+from tests.chat import WHOLE, say
+from tests.trail.records import record, served, tried
+from tests.trail.test_store import read, written
 
 
 @pytest.fixture
@@ -33,8 +40,10 @@ def test_the_sums(report):
         "model": "m",
         "requests": 101,
         "outcomes": {"failed": 1, "ok": 100},
+        "extra_requests": 0,
         "stalls": {"requests": 0, "total_ms": 0, "longest_ms": 0},
         "backups": {},
+        "would_have_been_cut": {},
         "never_answered": {"empty": 1},
         "died_mid_answer": {"stalled": 1},
         "healthy_streams": 100,
@@ -75,12 +84,105 @@ def test_stalls_and_backups_are_summed_for_each_upstream_and_client(run, tmp_pat
     assert run("report", f"--trail={path}", "--since=7d")[1].endswith(
         "from pi\n"
         "  requests            3: 1 failed, 1 ok, 1 recovered\n"
+        "  extra requests      2\n"
         "  waited in stalls    1h00m in 2 requests, the longest 1h00m\n"
         "  backups             2: 1 won, 1 needless\n\n"
         "from other clients\n"
         "  requests            1: 1 client_gone\n"
         "  waited in stalls    2m30s in 1 request\n"
     )
+
+
+def groups_of(run, tmp_path, *records):
+    found = json.loads(
+        run("report", f"--trail={written(tmp_path / 't.db', *records)}", "--json")[1]
+    )
+    return {group["model"]: group for group in found["groups"]}
+
+
+def test_a_fallbacks_answers_and_faults_count_under_its_own_model(run, tmp_path):
+    timing = {"first_content_ms": 5, "longest_gap_ms": 1}
+    cheap = {"upstream_model": "cheap"}
+    groups = groups_of(
+        run,
+        tmp_path,
+        record(tried("empty", model="m"), tried(model="cheap"), outcome=Outcome.RECOVERED, **cheap),
+        record(tried("truncated", model="cheap"), outcome=Outcome.FAILED, **cheap),
+        record(**cheap, **timing),
+        record(model="cheap", **timing),
+    )
+    assert (groups["m"]["requests"], groups["m"]["never_answered"]) == (0, {"empty": 1})
+    assert groups["cheap"]["outcomes"] == {"ok": 2, "recovered": 1, "failed": 1}
+    assert groups["cheap"]["never_answered"] == {"truncated": 1}
+    assert groups["cheap"]["healthy_streams"] == 2
+
+
+def test_a_restart_is_no_failure_and_a_kept_answer_is_not_timed(run, tmp_path):
+    asked = record(tried("stalled"), tried(race="won"), outcome=Outcome.FAILED, restart="asked")
+    (group,) = groups_of(
+        run, tmp_path, asked, served(first_content_ms=1, longest_gap_ms=1)
+    ).values()
+    assert (group["outcomes"], group["extra_requests"]) == ({"asked": 1, "ok": 1}, 1)
+    assert group["healthy_streams"] == 0
+    assert "1 asked (handed back to the agent)" in run("report", "--trail=t.db")[1]
+
+
+def test_a_backup_that_took_over_and_stayed_silent_has_not_won(run, tmp_path):
+    silent = record(tried("stalled"), tried("stalled", race="won"), outcome=Outcome.FAILED)
+    assert groups_of(run, tmp_path, silent)["m"]["backups"] == {"failed": 1}
+
+
+async def test_a_slow_stream_that_finished_under_observe_is_not_dead(rig, run, tmp_path):
+    slow = [head(), say("a"), 0.15, WHOLE]
+    proxy = await rig(slow, observe=True, gap_timeout="50ms", trail=str(tmp_path / "t.db"))
+    await proxy.ask()
+    await proxy.proxy.stop()
+    text = run("report", "--trail=t.db")[1]
+    assert "would have been cut 1 stalled" in text and "died" not in text
+    story = run("report", "--trail=t.db", proxy.records[0].request_id)[1]
+    assert "would have been cut, but then finished" in story
+
+
+def test_an_id_or_its_start_gives_the_evidence(run, tmp_path):
+    timing = {"start_ms": 10, "first_content_ms": 500, "duration_ms": 30_600, "quiet_ms": 30_000}
+    stalled = tried("stalled", mid_answer=True, upstream_request_id="req_1", model="m", **timing)
+    spare = tried(upstream="http://b", model="cheap", start_ms=31_000)
+    mended = record(stalled, spare, request_id="abc123", outcome=Outcome.RECOVERED)
+    mended = replace(mended, time="2026-12-01T10:00:00.000+00:00")
+    written(tmp_path / "t.db", mended, record(request_id="abd456"))
+    status, text = run("report", "--trail=t.db", "ABC")
+    assert status == 0 and text.startswith("Request abc123")
+    assert (
+        "Attempt 1: http://a went silent in mid-answer for 30 s.\n"
+        "  provider's request id  req_1\n"
+        "  model                  m\n"
+        "  began                  2026-12-01 10:00:00.010 UTC\n"
+        "  status                 HTTP 200\n"
+        "  first content          after 0.5 s\n"
+        "  last content           2026-12-01 10:00:00.610 UTC\n"
+        "  ended                  2026-12-01 10:00:30.610 UTC, after 30.6 s\n\n"
+        "Attempt 2: http://b gave the answer.\n"
+        "  model                  cheap\n"
+    ) in text
+    assert json.loads(run("report", "--trail=t.db", "--json", "abd")[1])["request_id"] == "abd456"
+    status, text = run("report", "--trail=t.db", "ab")
+    assert status == 1 and all(word in text for word in ("several", "abc123", "abd456"))
+    for missing in ("bc1", "%", "'"):
+        status, text = run("report", "--trail=t.db", missing)
+        assert status == 1 and "stallproxy status" in text
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+def test_a_trail_in_a_folder_that_cannot_be_written_is_read():
+    with tempfile.TemporaryDirectory() as folder:  # tmp_path is closed to other users
+        path = written(Path(folder, "t.db"), record())
+        Path(folder).chmod(0o555)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # root may write anywhere
+        try:
+            assert len(read(path)) == 1
+        finally:
+            os.seteuid(user)
 
 
 def test_requests_come_one_a_line(report):
@@ -93,6 +195,7 @@ def test_requests_come_one_a_line(report):
     [
         (["--trail=missing.db"], 1, "there is no trail at missing.db"),
         (["--trail=."], 1, "it is a folder"),
+        (["--requests", "abc"], 2, "either"),
         (["--trail=off"], 2, "it is off"),
         (["--trail=missing.db", "--since=7"], 2, "needs a unit"),
     ],

@@ -75,7 +75,7 @@ async def test_a_stream_that_awaits_its_retry_comes_before_an_older_healthy_one(
 async def test_the_same_problems_are_picked_live_and_from_the_trail(rig, tmp_path):
     async def problems(proxy):
         page = json.loads((await proxy.get("/_stallproxy/page.json")).body)
-        return page["faults"], page["fault_count"]
+        return page["problems"]
 
     scripts = [head(429)], HEALTHY, [head(), say("a")], STALL
     proxy = await rig(*scripts, trail=str(tmp_path / "trail.db"), gap_timeout="900ms")
@@ -86,6 +86,10 @@ async def test_the_same_problems_are_picked_live_and_from_the_trail(rig, tmp_pat
         await asyncio.sleep(0.4)
     await proxy.record(4)
     live = await problems(proxy)
-    assert [each["outcome"] for each in live[0]] == ["client_gone", "failed", "refused"]
+    assert [row["state"]["text"] for row in live["rows"]] == [
+        "client left",
+        "failed",
+        "error relayed",
+    ]
     await proxy.proxy.stop()
     assert await problems(await rig(trail=str(tmp_path / "trail.db"))) == live

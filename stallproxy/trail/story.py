@@ -1,0 +1,154 @@
+"""What happened to a request, in words. The page and `stallproxy report ID` tell it alike."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from http import HTTPStatus
+from typing import Final, NamedTuple
+
+from stallproxy.relay.endings import STALLS, Fault
+from stallproxy.trail.record import ASKED, SERVED, Outcome, Record, Try
+
+_FAULTS: Final[dict[str, str]] = {
+    "unreachable": "could not be reached",
+    "truncated": "broke off",
+    "empty": "gave an empty answer",
+    "looping": "kept repeating itself",
+    "upstream_error": "reported an error",
+    "not_a_stream": "sent something other than a stream",
+    "too_large": "sent a frame that was too large",
+    "overloaded": "was not asked, since the proxy had too many open files",
+    "shutdown": "was cut off by the proxy's shutdown",
+}
+_SAME_MOMENT_MS: Final = 1000
+
+
+class Telling(NamedTuple):
+    """One attempt, and the sentence about it."""
+
+    attempt: Try
+    sentence: str
+
+
+def duration(ms: int) -> str:
+    if ms < 100:
+        return f"{ms} ms"
+    if ms < 59_950:
+        return f"{round(ms / 1000, 1):g} s"
+    minutes, seconds = divmod(round(ms / 1000), 60)
+    return f"{minutes} min {seconds} s" if seconds else f"{minutes} min"
+
+
+def names_of(tries: Sequence[Try]) -> list[str]:
+    """Such as `attempt 2` and `backup 1`."""
+    counts: Counter[str] = Counter()
+    names = []
+    for each in tries:
+        kind = "backup" if each.backup else "attempt"
+        counts[kind] += 1
+        names.append(f"{kind} {counts[kind]}")
+    return names
+
+
+def race_result(attempt: Try) -> str | None:
+    """A backup also takes the lead when the leader fails. With no content, that is no win."""
+    if attempt.race == "won" and attempt.fault and attempt.first_content_ms is None:
+        return "failed"
+    return attempt.race
+
+
+def was_only_observed(outcome: str, tries: Sequence[Try]) -> bool:
+    """The stream would have been cut, but `observe` let it go on, and it came whole."""
+    if outcome != Outcome.OK or len(tries) != 1:
+        return False
+    return tries[0].fault in (*STALLS, "looping")
+
+
+def tell_attempts(record: Record) -> list[Telling]:
+    """In the order in which they ended, since a backup can fail before the attempt beside it."""
+    tellings = [
+        Telling(each, f"{name.capitalize()}: {each.upstream} {_what_it_did(each, record)}.")
+        for name, each in zip(names_of(record.tries), record.tries, strict=True)
+    ]
+    return sorted(tellings, key=lambda telling: _order_of_ending(telling.attempt))
+
+
+def tell_ending(record: Record) -> Iterator[str]:
+    """What the attempts leave unsaid."""
+    if record.status == HTTPStatus.SWITCHING_PROTOCOLS:
+        yield "It was a WebSocket, which is relayed unwatched."
+        if record.fault == Fault.SHUTDOWN:
+            yield "The proxy's shutdown closed it."
+    elif record.restart == SERVED:
+        yield "It got the answer that a backup had brought for the same request."
+    elif record.restart == ASKED:
+        yield "The agent was handed the fault, so that it would ask again or go on."
+    elif record.outcome is Outcome.CLIENT_GONE and record.stall_ms:
+        yield f"The client gave up after {duration(record.stall_ms)} without content."
+    elif record.outcome is Outcome.CLIENT_GONE:
+        yield "The client left before the end."
+    elif not record.tries:
+        yield f"The proxy itself answered it with HTTP {record.status}: its log says why."
+
+
+def _order_of_ending(attempt: Try) -> tuple[int, bool]:
+    """Of two that ended together, the fault comes first. Rounding may differ by a millisecond."""
+    slack = 0 if attempt.fault else 2
+    return attempt.start_ms + attempt.duration_ms + slack, attempt.backup
+
+
+def _what_it_did(attempt: Try, record: Record) -> str:
+    if attempt.status is not None and attempt.status >= HTTPStatus.MULTIPLE_CHOICES:
+        return f"answered HTTP {attempt.status}"
+    if was_only_observed(record.outcome, record.tries):
+        return f"{_observed(attempt, record)} and would have been cut, but then finished"
+    if attempt.fault in STALLS:
+        return _stall(attempt)
+    if attempt.fault:
+        return _FAULTS.get(attempt.fault, attempt.fault) + _where(attempt)
+    if attempt.race == "needless":
+        return "was not needed"
+    if attempt.race == "won" and record.restart == ASKED:
+        return "answered meanwhile"
+    if attempt is _answering(record):
+        return "gave the answer"
+    if attempt.race == "failed":
+        return "gave no answer of use"
+    return "had not finished" if attempt.status else "had not answered"
+
+
+def _observed(attempt: Try, record: Record) -> str:
+    if attempt.fault not in STALLS:
+        return "repeated itself"
+    if record.stall_ms:
+        return f"sent no content for {duration(record.stall_ms)}"
+    return "paused"
+
+
+def _stall(attempt: Try) -> str:
+    """The fault names the clock that ran out, which does not say whether any bytes came."""
+    if attempt.status is None:
+        was_silent = True
+    elif attempt.silence_ms is None:  # the record is from an older trail
+        was_silent = attempt.fault == Fault.STALLED
+    else:
+        was_silent = attempt.quiet_ms - attempt.silence_ms < _SAME_MOMENT_MS
+    if was_silent:
+        what = "went silent"
+    elif attempt.mid_answer:
+        what = "sent only keep-alives"
+    else:
+        what = "sent no content"
+    how_long = f" for {duration(attempt.quiet_ms)}" if attempt.quiet_ms else ""
+    return what + _where(attempt) + how_long
+
+
+def _where(attempt: Try) -> str:
+    return " in mid-answer" if attempt.mid_answer else ""
+
+
+def _answering(record: Record) -> Try | None:
+    """The attempt that a whole answer came from. It outlasts a hedge that lost."""
+    if record.outcome not in (Outcome.OK, Outcome.RECOVERED):
+        return None
+    whole = [each for each in record.tries if not each.fault and each.race in (None, "won")]
+    return max(whole, key=_order_of_ending, default=None)

@@ -1,0 +1,217 @@
+"""All that the status page and `stallproxy status` show, already in words. No I/O."""
+
+from collections.abc import Iterator, Sequence
+from typing import Final, Literal
+
+import msgspec
+
+from stallproxy.trail import story
+from stallproxy.trail.history import Problem
+from stallproxy.trail.record import ASKED, Hosts, OpenRequest, Outcome, Try
+from stallproxy.trail.story import duration
+from stallproxy.trail.tally import WEBSOCKET, Tally, counted, kind_of
+
+Tone = Literal["good", "warn", "bad", "faint"]
+
+MAX_STREAMS: Final = 200
+MAX_PROBLEMS: Final = 50
+_FLOWING_MS: Final = 2000
+_SUSPICIONS: Final[dict[str, Tone]] = {"none": "good", "quiet": "warn", "near_limit": "bad"}
+_AFTER_TIMEOUT: Final = {
+    "retry": "a retry",
+    "backup": "the backup takes over",
+    "error": "an error",
+}
+
+
+class Words(msgspec.Struct, frozen=True):
+    text: str
+    tone: Tone | None = None
+
+
+_ENDINGS: Final[dict[str, Words]] = {
+    Outcome.OK: Words("relayed as it was", "warn"),  # a whole answer is here only for its fault
+    Outcome.RECOVERED: Words("mended", "good"),
+    ASKED: Words("handed back", "warn"),
+    Outcome.FAILED: Words("failed", "bad"),
+    Outcome.REFUSED: Words("error relayed", "warn"),
+    Outcome.CLIENT_GONE: Words("client left", "warn"),
+    WEBSOCKET: Words("WebSocket", "faint"),
+}
+
+
+class Upstream(msgspec.Struct, frozen=True):
+    prefix: str
+    url: str
+    fallbacks: list[str]
+    observe: bool
+    race_after: list[str]
+
+
+class Totals(msgspec.Struct, frozen=True):
+    requests: str
+    parts: list[Words]
+    cost: str
+    line: str
+    """All of it, without colours."""
+
+
+class Lane(msgspec.Struct, frozen=True, kw_only=True):
+    """One attempt on a timeline: when it starts, and the stretches that follow, in ms."""
+
+    name: str
+    start: int
+    waiting: int
+    content: int
+    silent: int
+
+
+class Row(msgspec.Struct, frozen=True, kw_only=True):
+    """An open stream, or a problem."""
+
+    request_id: str
+    title: str
+    detail: str
+    story: list[Words]
+    state: Words
+    note: str
+    ended: float | None = None
+    """In seconds since the epoch, for the browser to show in its own time zone."""
+    lanes: list[Lane]
+    duration_ms: int
+    upstream_request_id: str | None = None
+
+
+class Listing(msgspec.Struct, frozen=True):
+    count: str
+    """How many there are, and which of them are listed."""
+    rows: list[Row]
+    is_complete: bool = True
+
+
+class Page(msgspec.Struct, frozen=True, kw_only=True):
+    version: str
+    began: str
+    upstreams: list[Upstream]
+    hosts: Hosts | None
+    totals: Totals
+    streams: Listing
+    problems: Listing
+
+
+def totals(tally: Tally) -> Totals:
+    parts = [
+        Words(text, "good" if kind == Outcome.OK else _ENDINGS[kind].tone)
+        for kind, text in tally.parts()
+    ]
+    return Totals(counted(tally.requests, "request"), parts, tally.cost(), str(tally))
+
+
+def stream_list(streams: Sequence[OpenRequest]) -> Listing:
+    rows = [_stream_row(each) for each in streams[:MAX_STREAMS]]
+    if len(rows) < len(streams):
+        count = f"the {len(rows)} most suspicious of {len(streams):,}"
+        return Listing(count, rows, is_complete=False)
+    return Listing(str(len(rows) or ""), rows)
+
+
+def problem_list(problems: Sequence[Problem]) -> Listing:
+    rows = [_problem_row(each) for each in problems[:MAX_PROBLEMS]]
+    if len(rows) < len(problems):
+        return Listing(f"only the latest {len(rows)} kinds", rows, is_complete=False)
+    return Listing(str(sum(each.count for each in problems) or ""), rows)
+
+
+def _stream_row(stream: OpenRequest) -> Row:
+    headline = Words(_present(stream), _SUSPICIONS[stream.suspicion])
+    ids = [each.upstream_request_id for each in stream.tries if not each.backup]
+    return Row(
+        request_id=stream.request_id,
+        title=stream.model or stream.path,
+        detail=_detail(stream),
+        story=[headline, *(Words(text, "faint") for text in _outlook(stream))],
+        state=Words("racing a backup" if stream.backup else stream.phase.replace("_", " ")),
+        note=f"open for {duration(stream.elapsed_ms)}",
+        lanes=_lanes(stream.tries),
+        duration_ms=stream.elapsed_ms,
+        upstream_request_id=ids[-1] if ids else None,
+    )
+
+
+def _present(stream: OpenRequest) -> str:
+    """It has one clock, whichever timeout is the nearer, so that the figure never jumps."""
+    if stream.phase == "receiving":
+        return "The request is still arriving"
+    if stream.phase == "websocket":
+        return "A WebSocket is relayed unwatched"
+    if stream.phase == "waiting_for_client":
+        return "The client is not reading"
+    if stream.phase == "finished":
+        return "The answer is whole"
+    if stream.phase == "closing":
+        return "The last bytes are on their way"
+    if _is_flowing(stream):
+        return "Content is flowing"
+    return f"No content for {duration(stream.wait_ms)}"
+
+
+def _is_flowing(stream: OpenRequest) -> bool:
+    return stream.phase == "streaming" and stream.wait_ms < _FLOWING_MS
+
+
+def _outlook(stream: OpenRequest) -> Iterator[str]:
+    """What comes next, and when, if no content does."""
+    is_observed = stream.after_timeout == "nothing"
+    if stream.retry_in_ms is not None:
+        yield f"Next: a retry in {duration(stream.retry_in_ms)}"
+    elif is_observed and any(each.fault for each in stream.tries):
+        yield "It would have been cut, but is only observed"
+    elif stream.after_timeout is None or _is_flowing(stream):
+        return
+    elif stream.backup_in_ms is not None:
+        yield f"Next: a backup in {duration(stream.backup_in_ms)}"
+    elif stream.clock_limit_ms is None:
+        yield "No timeout is running"
+    else:
+        left = duration(max(stream.clock_limit_ms - stream.clock_ms, 0))
+        if is_observed:
+            yield f"It would be cut in {left}, but is only observed"
+        else:
+            yield f"Next: a timeout in {left}, and then {_AFTER_TIMEOUT[stream.after_timeout]}"
+
+
+def _problem_row(problem: Problem) -> Row:
+    record = problem.record
+    sentences = [telling.sentence for telling in story.tell_attempts(record)]
+    sentences += story.tell_ending(record)
+    return Row(
+        request_id=record.request_id,
+        title=record.model or record.path,
+        detail=record.client or "",  # each attempt names its own upstream
+        story=[Words(sentence) for sentence in sentences],
+        state=_ENDINGS[kind_of(record)],
+        note=f"the last of {problem.count:,} like it" if problem.count > 1 else "",
+        ended=problem.ended,
+        lanes=_lanes(record.tries),
+        duration_ms=record.duration_ms,
+    )
+
+
+def _detail(request: OpenRequest) -> str:
+    return " · ".join(filter(None, [request.client, request.upstream]))
+
+
+def _lanes(tries: Sequence[Try]) -> list[Lane]:
+    return [_lane(name, each) for name, each in zip(story.names_of(tries), tries, strict=True)]
+
+
+def _lane(name: str, attempt: Try) -> Lane:
+    waiting, content, silent = attempt.duration_ms, 0, 0
+    if attempt.first_content_ms is not None:
+        waiting = attempt.first_content_ms
+        silent = min(attempt.quiet_ms, attempt.duration_ms - waiting)
+        content = max(attempt.duration_ms - waiting - silent, 1)
+    # A backup also takes the lead when the leader fails, which proves nothing yet.
+    if attempt.race == "won" and content and not attempt.fault:
+        name += " won"
+    return Lane(name=name, start=attempt.start_ms, waiting=waiting, content=content, silent=silent)

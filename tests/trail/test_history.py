@@ -1,0 +1,39 @@
+from stallproxy.trail import view
+from stallproxy.trail.history import KEPT, History
+from stallproxy.trail.record import Outcome
+from tests.trail.records import record, tried
+from tests.trail.test_store import written
+
+
+def failed(fault, **fields):
+    return record(tried(fault), outcome=Outcome.FAILED, **fields)
+
+
+async def listed(history):
+    return [(each.record.request_id, each.count) for each in await history.problems()]
+
+
+async def test_like_problems_are_folded_across_the_trail_and_this_run(tmp_path):
+    earlier = [failed("empty", days_ago=2), failed("empty", days_ago=2), record(days_ago=2)]
+    history = History(written(tmp_path / "t.db", *earlier, failed("stalled", days_ago=1)))
+    history.add(failed("empty", request_id="live"))
+    assert await listed(history) == await listed(history) == [("live", 3), ("id", 1)]
+
+
+async def test_what_a_draining_proxy_writes_later_is_added_once_but_not_our_own(tmp_path):
+    history = History(path := tmp_path / "t.db")
+    assert await listed(history) == []
+    history.add(own := failed("empty", request_id="own"))
+    written(path, own)
+    assert await listed(history) == [("own", 1)]
+    written(path, failed("shutdown", request_id="old", days_ago=0.001))
+    assert await listed(history) == await listed(history) == [("own", 1), ("old", 1)]
+
+
+async def test_the_kinds_are_bounded_and_a_shortened_list_says_so():
+    history = History(None)
+    for number in range(3 * KEPT):
+        history.add(failed("empty", model=str(number), duration_ms=number * 1000))
+    problems = await history.problems()
+    assert len(problems) <= 2 * KEPT and problems[0].record.model == str(3 * KEPT - 1)
+    assert view.problem_list(problems).count == "only the latest 50 kinds"

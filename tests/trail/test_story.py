@@ -1,0 +1,57 @@
+import pytest
+
+from stallproxy.relay.endings import Fault
+from stallproxy.trail import story
+from stallproxy.trail.record import Outcome
+from tests.trail.records import record, tried
+
+
+def told(*tries, outcome=Outcome.FAILED):
+    return [each.sentence for each in story.tell_attempts(record(*tries, outcome=outcome))]
+
+
+def test_each_attempt_is_told_with_its_own_upstream_in_the_order_of_ending():
+    assert told(
+        tried("truncated", duration_ms=900, mid_answer=True),
+        tried("upstream_error", "http://b", race="failed", status=429, start_ms=100),
+        tried(upstream="http://c", start_ms=1000),
+        outcome=Outcome.RECOVERED,
+    ) == [
+        "Backup 1: http://b answered HTTP 429.",
+        "Attempt 1: http://a broke off in mid-answer.",
+        "Attempt 2: http://c gave the answer.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fault", "facts", "words"),
+    [
+        ("no_progress", {"status": None}, "went silent"),
+        ("no_progress", {"silence_ms": 23_990}, "went silent"),
+        ("no_progress", {"silence_ms": 5000}, "sent no content"),
+        ("stalled", {"silence_ms": 9, "mid_answer": True}, "sent only keep-alives in mid-answer"),
+        ("stalled", {}, "went silent"),
+    ],
+)
+def test_a_stall_is_told_by_what_came_and_not_by_its_clock(fault, facts, words):
+    assert told(tried(fault, quiet_ms=24_000, **facts)) == [
+        f"Attempt 1: http://a {words} for 24 s."
+    ]
+
+
+def test_a_hedge_that_lost_gave_no_answer():
+    hedge = tried(backup=True, status=None, start_ms=1, duration_ms=2)
+    assert told(tried(duration_ms=50), hedge, outcome=Outcome.OK) == [
+        "Backup 1: http://a had not answered.",
+        "Attempt 1: http://a gave the answer.",
+    ]
+
+
+@pytest.mark.parametrize("fault", Fault)
+def test_every_fault_has_words(fault):
+    assert told(tried(fault.value)) != [f"Attempt 1: http://a {fault}."]
+
+
+def test_durations():
+    spans = [story.duration(ms) for ms in (7, 1000, 9340, 59_960, 185_000)]
+    assert spans == ["7 ms", "1 s", "9.3 s", "1 min", "3 min 5 s"]
