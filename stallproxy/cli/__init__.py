@@ -16,7 +16,8 @@ COMMANDS: Final = {
     "demo": "show the same faults without and with the proxy; needs no key or network",
     "mock": "run a faulty upstream to try clients against",
     "run": "run a command behind a proxy of its own",
-    "report": "sum up the trail, and suggest timeouts",
+    "status": "show your running proxies and their open streams",
+    "report": "sum up the trail, or tell one request's story",
 }
 
 
