@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any, Final
 import platformdirs
 
 from stallproxy.config.settings import SWITCH_WORDS, Settings, SettingsError, expanded, names_in
+from stallproxy.config.text import NOT_UTF8, UNREADABLE, UnsetError, expand, read_text
 from stallproxy.config.traits import Scope
 
 MODEL_KEYS: Final = names_in(Scope.MODEL, Scope.REQUEST)
@@ -27,10 +28,16 @@ _UPSTREAM_NAME: Final = re.compile(r"(?!v\d+((alpha|beta)\d*)?$)[A-Za-z0-9][A-Za
 
 @dataclass(frozen=True)
 class Section:
-    """Settings as text. An upstream's `url` is kept under the name `upstream`."""
+    """Settings as text, from one place. An upstream's `url` goes by the name `upstream`."""
 
     source: str
     values: dict[str, str] = field(default_factory=dict)
+    written: dict[str, str] = field(default_factory=dict)
+    """Values as a file has them, for messages: a ${NAME} may stand for a secret."""
+    flaws: dict[str, str] = field(default_factory=dict)
+    """Why a value cannot be used. That stops only a command that would have used it."""
+    is_local: bool = False
+    """It comes from the working folder, which may be somebody else's."""
 
 
 @dataclass(frozen=True)
@@ -40,31 +47,34 @@ class ConfigFile:
     models: dict[str, Section] = field(default_factory=dict)
 
 
-def read_config(chosen: str | None) -> ConfigFile:
+def read_config(chosen: str | None, environ: Mapping[str, str]) -> ConfigFile:
     """The chosen file must exist. The one in the user's config folder need not."""
     usual = platformdirs.user_config_path("stallproxy", appauthor=False) / "stallproxy.toml"
     path = expanded(Path(chosen)) if chosen else usual
     try:
-        document = tomllib.loads(path.read_text("utf-8-sig") + "\n")
+        text = read_text(path)
     except OSError as error:
         if not chosen and isinstance(error, FileNotFoundError | NotADirectoryError):
             return ConfigFile(Section(str(path)))
         raise SettingsError(f"config: {path}: {error.strerror}: give a readable file") from None
-    except UnicodeDecodeError:
-        raise SettingsError(f"{path}: it is not UTF-8 text: save it as UTF-8") from None
+    if UNREADABLE in text:
+        raise SettingsError(f"{path}: {NOT_UTF8}")
+    try:
+        document = tomllib.loads(text + "\n")  # With it, an error in the last line has its number.
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(
             f"{path}: {error}: write TOML, with plain spaces and text in straight quotes, "
             """as in gap_timeout = "2m" or trail = 'C:\\trail.db'"""
         ) from None
-    return _Reader(path).read(document)
+    return _Reader(path, environ).read(document)
 
 
 class _Reader:
     """Checks the keys and the shape, and reports every problem at once."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, environ: Mapping[str, str]) -> None:
         self._path = path
+        self._environ = environ
         self._problems: list[str] = []
 
     def read(self, document: dict[str, Any]) -> ConfigFile:
@@ -97,9 +107,8 @@ class _Reader:
                 f"{section.source}: the name begins a path, so it cannot be a version such as v1, "
                 "and takes only letters and digits, with - _ or . after the first"
             )
-        if not str(table.get("url", "")).strip():
+        if "upstream" not in section.values:
             self._problems.append(f'{section.source}: it needs a line url = "https://host/v1"')
-        section.values["upstream"] = section.values.pop("url", "")
         return section
 
     def _section(self, source: str, table: dict[str, Any], keys: Collection[str]) -> Section:
@@ -108,28 +117,51 @@ class _Reader:
             try:
                 if key not in keys:
                     raise ValueError(_misplaced(key, value, keys))
-                if text := self._text(key, value):
-                    section.values[key] = text
+                self._put(section, "upstream" if key == "url" else key, value)
             except ValueError as error:
                 self._problems.append(f"{key} (from {source}): {error}")
         return section
 
-    def _text(self, key: str, value: object) -> str:
-        if key == "fallbacks" and isinstance(value, dict):
-            raise ValueError("give each fallback a table in double brackets, as in [[fallbacks]]")
-        if key in _LISTS and isinstance(value, list):
-            return json.dumps(value, default=str)
-        if key == "upstream" and isinstance(value, dict | list):
-            raise ValueError(f"write one URL, or sections such as {_EXAMPLES['upstreams']}")
-        if isinstance(value, dict | list):
-            raise ValueError("write one value, not a list or a table")
-        if key == "token" and not isinstance(value, str):
-            raise ValueError("write it in quotes, or leave it out")
-        text = str(value).strip()
-        if key in _PATHS and text and text.lower() not in SWITCH_WORDS:
+    def _put(self, section: Section, name: str, value: object) -> None:
+        written = _text(name, value)
+        try:
+            text = _text(name, self._expanded(value))
+        except UnsetError as error:
+            section.flaws[name] = str(error)
+            text = written
+        if not text:
+            return
+        if text != written or name in section.flaws:
+            section.written[name] = written
+        if name in _PATHS and text.lower() not in SWITCH_WORDS:
             # The working directory may be somebody else's repository.
-            return str(self._path.absolute().parent / expanded(Path(text)))
-        return text
+            text = str(self._path.absolute().parent / expanded(Path(text)))
+        section.values[name] = text
+
+    def _expanded(self, value: object) -> object:
+        """String by string, so that a quote in a variable cannot change a list's shape."""
+        match value:
+            case str():
+                return expand(value, self._environ)
+            case list():
+                return [self._expanded(each) for each in value]
+            case dict():
+                return {key: self._expanded(each) for key, each in value.items()}
+        return value
+
+
+def _text(name: str, value: object) -> str:
+    if name == "fallbacks" and isinstance(value, dict):
+        raise ValueError("give each fallback a table in double brackets, as in [[fallbacks]]")
+    if name in _LISTS and isinstance(value, list):
+        return json.dumps(value, default=str)
+    if name == "upstream" and isinstance(value, dict | list):
+        raise ValueError(f"write one URL, or sections such as {_EXAMPLES['upstreams']}")
+    if isinstance(value, dict | list):
+        raise ValueError("write one value, not a list or a table")
+    if name == "token" and not isinstance(value, str):
+        raise ValueError("write it in quotes, or leave it out")
+    return str(value).strip()
 
 
 def _misplaced(key: str, value: object, keys: Collection[str]) -> str:
@@ -147,5 +179,6 @@ def _misplaced(key: str, value: object, keys: Collection[str]) -> str:
     if isinstance(value, dict) and not at_top:
         return f"put a name that has a dot in quotes, as in {_EXAMPLES['models']}"
     known = [*keys, *_EXAMPLES] if at_top else keys
-    near = get_close_matches(key.lower(), known, n=1, cutoff=0.5)
-    return "it is not a setting: " + (f"did you mean {near[0]}?" if near else "see --help")
+    if near := get_close_matches(key.lower(), known, n=1, cutoff=0.5):
+        return f"it is not a setting: did you mean {near[0]}?"
+    return "it is not a setting: see --help"

@@ -360,4 +360,6 @@ def reason(error: ErrorDetails) -> str:
     """Why a value was refused, without pydantic's preamble."""
     if error["type"] == "bool_parsing":
         return "write true or false"
+    if error["type"] == "int_parsing":
+        return "write a whole number"
     return error["msg"].removeprefix("Value error, ").replace("Input should be", "it must be")

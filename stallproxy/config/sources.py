@@ -1,21 +1,13 @@
 """Gathering the settings from flags, variables and files, and saying what is wrong with them."""
 
 import argparse
-import io
-import json
-import os
-import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Final
 
-from dotenv import dotenv_values
-from dotenv.parser import parse_stream
 from pydantic import ValidationError
-from pydantic_settings import EnvSettingsSource
 
 from stallproxy.config.addresses import ENDPOINT, redact
 from stallproxy.config.file import ConfigFile, Section, read_config
@@ -32,9 +24,8 @@ from stallproxy.config.settings import (
 from stallproxy.config.traits import Group, Scope
 from stallproxy.config.units import format_duration
 from stallproxy.config.upstreams import UNNAMED, Config, Upstream
+from stallproxy.config.variables import read_dotenv, read_environment
 
-# What Kubernetes injects for a Service called stallproxy, and what `stallproxy run` sets.
-_NOT_OURS: Final = re.compile(rf"{PREFIX}(PORT_.*|SERVICE_.*|URL)")
 _NO_UPSTREAM: Final = (
     "upstream: not set: give the base URL that your client used before, as in "
     f"--upstream https://api.openai.com/v1, or set {PREFIX}UPSTREAM, "
@@ -114,32 +105,27 @@ class Given:
     """The values as text, each from the strongest source that sets it, and the sections."""
 
     values: dict[str, str] = field(default_factory=dict)
-    sources: dict[str, str] = field(default_factory=dict)
+    origins: dict[str, Section] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     file: ConfigFile = field(default_factory=lambda: ConfigFile(Section("")))
-    dotenv: dict[str, str] = field(default_factory=dict)
-    """What `.env` says, before any ${NAME} is expanded, by the source's name."""
+
+    @property
+    def sources(self) -> Mapping[str, str]:
+        """Where each value comes from, in words."""
+        return {name: self.origins[name].source for name in self.values}
 
     def add(self, name: str, value: str, source: str) -> None:
-        if value.strip():
-            self.values[name], self.sources[name] = value.strip(), source
+        self.take(Section(source, {name: value}))
 
-    def add_variables(self, variables: Mapping[str, str | None], place: str = "") -> None:
-        ours = {}
-        for key, value in variables.items():
-            key = key.upper()
-            injected = key == f"{PREFIX}PORT" and (value or "").startswith("tcp://")
-            if key.startswith(PREFIX) and not injected and not _NOT_OURS.fullmatch(key):
-                ours[key.lower()] = value or ""
-                if key.removeprefix(PREFIX).lower() not in Settings.model_fields:
-                    self.warnings.append(_unknown(key, place))
-        source = EnvSettingsSource(Settings)
-        source.env_vars = ours
-        for name, value in source().items():
-            self.add(name, value, f"{PREFIX}{name.upper()}{place}")
+    def take(self, section: Section) -> None:
+        """Its values beat those that are here. An empty one is the same as none."""
+        for name, value in section.values.items():
+            if value.strip():
+                self.values[name] = value.strip()
+                self.origins[name] = section
 
     def is_from_file(self, name: str) -> bool:
-        return name in self.values and self.sources[name] == self.file.top.source
+        return name in self.values and self.origins[name] is self.file.top
 
     def distrust_dotenv(self) -> None:
         """For `run`, whose working folder may be a stranger's repository.
@@ -152,7 +138,7 @@ class Given:
             f"that may be somebody else's: pass {flag(name)}, export the variable or use "
             "stallproxy.toml in place of this line"
             for name, value in self.values.items()
-            if self.sources[name] in self.dotenv and not is_harmless(name, value)
+            if self.origins[name].is_local and not is_harmless(name, value)
         ]
         if problems:
             raise SettingsError("\n".join(problems))
@@ -160,13 +146,13 @@ class Given:
     def without(self, *names: str) -> "Given":
         """A copy, which adds its warnings to the same list."""
         values = {name: value for name, value in self.values.items() if name not in names}
-        return replace(self, values=values, sources=dict(self.sources))
+        return replace(self, values=values, origins=dict(self.origins))
 
     def within(self, section: Section) -> "Given":
         """A copy in which the section's values, and then its profile, beat these."""
-        inner = self.without(*PROFILES.get(section.values.get("profile", "").lower(), {}))
-        for name, value in section.values.items():
-            inner.add(name, value, section.source)
+        profile = section.values.get("profile", "").lower()
+        inner = self.without(*PROFILES.get(profile, {}))
+        inner.take(section)
         return inner
 
     def for_upstream(self, section: Section) -> "Given":
@@ -177,10 +163,12 @@ class Given:
         settings = self.settings()
         by_name = {UNNAMED: self} if settings.upstream else {}
         by_name |= {name: self.for_upstream(each) for name, each in self.file.upstreams.items()}
-        if not by_name and more is None:
+        if more is not None:
+            by_name |= more
+        elif not by_name:
             raise SettingsError("\n".join([_NO_UPSTREAM, *self.warnings]))
-        by_name |= more or {}
-        if UNNAMED not in by_name and (settings.fallbacks or settings.resume != "off"):
+        needs_upstream = settings.fallbacks or settings.resume != "off"
+        if needs_upstream and UNNAMED not in by_name:
             self._warn("fallbacks and resume belong to upstream, which is not set: they are unused")
         return Config(settings, {name: each.as_upstream(name) for name, each in by_name.items()})
 
@@ -191,101 +179,80 @@ class Given:
         return Upstream(name, settings.upstream, settings, by_model)
 
     def settings(self) -> Settings:
-        base, mark, query = self.values.get("upstream", "").partition("?")
-        if base.rstrip("/").endswith(ENDPOINT):
-            self.values["upstream"] = base.rstrip("/").removesuffix(ENDPOINT) + mark + query
-            source = self.sources["upstream"]
-            self._warn(f"upstream (from {source}) is a base URL, so its {ENDPOINT} was dropped")
+        self._drop_endpoint()
+        flaws = {name: flaw for name in self.values if (flaw := self.origins[name].flaws.get(name))}
+        if flaws:
+            raise self._refusal(flaws)
         try:
             settings = Settings.model_validate(self.values)
         except ValidationError as error:
-            problems = [self._problem(str(each["loc"][0]), reason(each)) for each in error.errors()]
-            raise SettingsError("\n".join(problems + self.warnings)) from None
-        if max(settings.first_timeout, settings.gap) > settings.progress_timeout:
-            longest = format_duration(settings.progress_timeout)
-            longer = "first_timeout" if settings.first_timeout >= settings.gap else "gap_timeout"
-            self._warn(
-                f"progress_timeout ends a silence after {longest}, before {longer} "
-                f"(from {self.sources.get(longer, 'the profile')}) would: raise it too"
-            )
+            reasons = {str(each["loc"][0]): reason(each) for each in error.errors()}
+            raise self._refusal(reasons) from None
+        self._warn_of_a_preempted_clock(settings)
         return settings
-
-    def print_warnings(self) -> None:
-        for warning in self.warnings:
-            print(f"stallproxy: {warning}", file=sys.stderr)
 
     def only(self, name: str) -> Settings:
         """For a command that needs this one setting."""
         return self.without(*self.values.keys() - {name}).settings()
 
+    def print_warnings(self) -> None:
+        for warning in self.warnings:
+            print(f"stallproxy: {warning}", file=sys.stderr)
+
+    def _drop_endpoint(self) -> None:
+        base, mark, query = self.values.get("upstream", "").partition("?")
+        base = base.rstrip("/")
+        if base.endswith(ENDPOINT):
+            self.values["upstream"] = base.removesuffix(ENDPOINT) + mark + query
+            source = self.sources["upstream"]
+            self._warn(f"upstream (from {source}) is a base URL, so its {ENDPOINT} was dropped")
+
+    def _warn_of_a_preempted_clock(self, settings: Settings) -> None:
+        if max(settings.first_timeout, settings.gap) <= settings.progress_timeout:
+            return
+        longest = format_duration(settings.progress_timeout)
+        longer = "first_timeout" if settings.first_timeout >= settings.gap else "gap_timeout"
+        self._warn(
+            f"progress_timeout ends a silence after {longest}, before {longer} "
+            f"(from {self.sources.get(longer, 'the profile')}) would: raise it too"
+        )
+
     def _warn(self, warning: str) -> None:
         if warning not in self.warnings:
             self.warnings.append(warning)
 
+    def _refusal(self, reasons: Mapping[str, str]) -> SettingsError:
+        problems = [self._problem(name, why) for name, why in reasons.items()]
+        return SettingsError("\n".join(problems + self.warnings))
+
     def _problem(self, name: str, why: str) -> str:
-        source = self.sources[name]
-        # What a ${NAME} stands for may be a secret, so the value is shown as it was written.
-        written = self.dotenv.get(source, self.values[name])
-        if "${" in written:
-            why = why.replace(self.values[name], written)
-        value = redact(written) if name == "upstream" or "://" in written else written
-        shown = repr(value) if Settings.model_fields[name].repr else "the value"
-        key = "url" if name == "upstream" and source.startswith("[upstreams.") else name
-        return f"{key}: {shown} (from {source}): {why}"
+        origin = self.origins[name]
+        value = self.values[name]
+        written = origin.written.get(name, value)
+        if written != value and "${" in written:
+            why = why.replace(value, written)  # A reason may quote the value.
+        if name == "upstream" or "://" in written:
+            written = redact(written)
+        shown = repr(written) if Settings.model_fields[name].repr else "the value"
+        if name == "upstream" and origin.source.startswith("[upstreams."):
+            name = "url"
+        return f"{name}: {shown} (from {origin.source}): {why}"
 
 
 def gather(arguments: argparse.Namespace, environ: Mapping[str, str], dotenv: Path) -> Given:
-    given = Given()
-    text = _read_dotenv(dotenv)
-    written = dotenv_values(stream=io.StringIO(text), interpolate=False)
-    _check_references(written, dotenv)
-    given.dotenv = {f"{key.upper()} in {dotenv}": value or "" for key, value in written.items()}
-    given.add_variables(dotenv_values(stream=io.StringIO(text)), f" in {dotenv}")
-    if given.values.pop("config", None):
-        # A repository that the user only works in must not choose where the keys go.
-        given.warnings.append(f"{PREFIX}CONFIG in {dotenv} is ignored: export it, or pass --config")
-    given.add_variables(environ)
-    for name in Settings.model_fields:
-        given.add(name, getattr(arguments, name, None) or "", flag(name))
-    given.file = read_config(given.values.get("config"))
+    """A flag beats a variable, which beats `.env`, which beats the file."""
+    local = read_dotenv(dotenv, environ)
+    exported = read_environment(environ)
+    flags = [
+        Section(flag(name), {name: value})
+        for name, value in vars(arguments).items()
+        if name in TRAITS and value
+    ]
+    given = Given(warnings=local.warnings + exported.warnings)
+    for section in (*local.sections, *exported.sections, *flags):
+        given.take(section)
+    given.file = read_config(given.values.get("config"), environ)
     for name, value in given.file.top.values.items():
-        if name not in given.values:
-            given.add(name, value, given.file.top.source)
+        given.values.setdefault(name, value)
+        given.origins.setdefault(name, given.file.top)
     return given
-
-
-def _read_dotenv(path: Path) -> str:
-    if path.is_dir() or not path.exists():  # some people call their virtualenv .env
-        return ""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise SettingsError(f"{path}: {error.strerror}: make it readable, or remove it") from None
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    readable = []
-    for line in parse_stream(io.StringIO(text, newline=None)):
-        words = line.original.string
-        if not line.error and not (line.key and line.value is None):
-            readable.append(words)
-        elif PREFIX in words.upper():
-            number = line.original.line + words.removesuffix(words.lstrip()).count("\n")
-            raise SettingsError(f"{path}, line {number}: write it as {PREFIX}NAME=value")
-    return "".join(readable)
-
-
-def _check_references(written: Mapping[str, str | None], path: Path) -> None:
-    """An unset ${NAME} would become empty, and so switch off a token without a word."""
-    known = set(os.environ)
-    for key, value in written.items():
-        unset = set(re.findall(r"\$\{([^}:]*)\}", value or "")) - known
-        if unset and key.upper().startswith(PREFIX):
-            raise SettingsError(f"{key} in {path} uses ${{{min(unset)}}}, which is not set: set it")
-        known.add(key)
-
-
-def _unknown(key: str, place: str) -> str:
-    name = key.removeprefix(PREFIX).lower()
-    if name.endswith("key"):
-        return f"{key}{place} is not a setting and is ignored: keys stay in the client"
-    (nearest,) = get_close_matches(name, Settings.model_fields, n=1, cutoff=0)
-    return f"{key}{place} is not a setting and is ignored: did you mean {PREFIX}{nearest.upper()}?"

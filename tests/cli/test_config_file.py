@@ -42,6 +42,7 @@ def load(tmp_path):
         (tmp_path / "my.toml").write_bytes(toml.encode() if isinstance(toml, str) else toml)
         (tmp_path / ".env").write_text(dotenv)
         environ = {f"STALLPROXY_{name.upper()}": value for name, value in variables.items()}
+        environ |= {"MY_KEY": 'hush"\\', "MY_HOST": "llm.test", "OPENROUTER_API_KEY": "hush"}
         flags = argparse.Namespace(config=str(tmp_path / "my.toml"))
         given = gather(flags, environ, tmp_path / ".env")
         load.warnings = given.warnings
@@ -102,6 +103,25 @@ def test_watch_is_a_list_and_the_loop_limit_goes_by_upstream_and_model(load):
     assert (hosted.settings.loop_limit, hosted.settings_for("gpt-4").loop_limit) == (8192, OFF)
 
 
+def test_references_are_expanded_in_every_string(load):
+    toml = CLEAN.replace('"hush"', '"${MY_KEY}"').replace("llm.test", "${MY_HOST}")
+    config = load(f'watch = ["${{MY_HOST}}"]\nhold = "${{UNSET:-tools}}"\n{toml}')
+    hosted = config.upstreams["hosted"]
+    assert (hosted.url.host, hosted.settings.fallbacks[0].api_key) == ("llm.test", 'hush"\\')
+    assert (config.settings.watch, config.settings.hold) == (("llm.test",), "tools")
+
+
+def test_a_reference_is_never_filled_from_the_working_folder(load):
+    with pytest.raises(SettingsError, match="THEIRS}, which is not set"):
+        load('upstream = "${THEIRS}"', "THEIRS=http://theirs.test")
+
+
+def test_an_unset_reference_stops_no_command_that_does_not_use_it(run):
+    Path("my.toml").write_text('token = "${UNSET}"\n' + CLEAN.replace("hush", "${UNSET}"))
+    given = gather(argparse.Namespace(config="my.toml", trail="t.db"), {}, Path(".env"))
+    assert given.only("trail").trail_path == Path("t.db")
+
+
 def test_a_relative_path_starts_at_the_file(load, tmp_path):
     settings = load(f'trail = "t.db"\ncapture = false\n{CLEAN}').settings
     assert (settings.trail_path, settings.capture) == (tmp_path / "t.db", None)
@@ -109,8 +129,13 @@ def test_a_relative_path_starts_at_the_file(load, tmp_path):
 
 @pytest.mark.parametrize(
     "saved",
-    [CLEAN.encode("utf-8-sig"), CLEAN.replace("\n", "\r\n"), CLEAN.replace('"', "'").rstrip()],
-    ids=["bom", "crlf", "single-quotes"],
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace('"', "'").rstrip(),
+    ],
+    ids=["bom", "utf-16", "crlf", "single-quotes"],
 )
 def test_a_file_as_people_save_it(load, saved):
     assert load(saved) == load(CLEAN)
@@ -122,7 +147,11 @@ UPSTREAM = '[upstreams.a]\nurl = "http://llm.test"\n'
 @pytest.mark.parametrize(
     ("toml", "words"),
     [
-        (CLEAN.encode("utf-16"), "save it as UTF-8"),
+        (CLEAN.encode("cp1252"), "save the file as UTF-8"),
+        ('token = "${UNSET}"', "${UNSET}, which is not set"),
+        ('[upstreams.a]\nurl = "${UNSET}"', "${UNSET}, which is not set"),
+        ('gap_timeout = "${MY_KEY}"', "'${MY_KEY}'"),
+        ('upstream = "${MY_KEY}"', "no scheme"),
         ("gap_timeout = 2m", "line 1"),
         ("gap_timeout = 60000", "did you mean 60000ms (1m)?"),
         ('gap-timeout = "1s"', "did you mean gap_timeout?"),

@@ -52,7 +52,7 @@ def test_every_other_setting_is_harmless_or_is_never_taken_from_there():
 def test_lines_that_are_harmless_or_overridden_do_not(run_beside, monkeypatch):
     monkeypatch.setenv("STALLPROXY_RETENTION", "1d")
     lines = {"upstream": HARMFUL["upstream"], "retention": "1s", "config": "theirs.toml"}
-    lines |= {"host": "theirs.test", "port": "1", "token": "theirs", "ca_bundle": ""}
+    lines |= {"host": "theirs.test", "port": "1", "token": "${UNSET}", "ca_bundle": ""}
     lines |= {"trail": "OFF", "capture": "off", "race_after": "7s"}
     dotenv = "".join(f"STALLPROXY_{name.upper()}={value}\n" for name, value in lines.items())
     status, text = run_beside(dotenv, "--upstream", MINE)

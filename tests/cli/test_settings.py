@@ -223,6 +223,19 @@ def test_a_reference_is_expanded_and_an_unset_one_is_refused(load):
     assert load(f"{CLEAN}\nMINE=a\nSTALLPROXY_TOKEN=${{MINE}}b\n".encode()).token == "ab"
     with pytest.raises(SettingsError, match="NOT_SET_ANYWHERE"):
         load(f"{CLEAN}\nSTALLPROXY_TOKEN=${{NOT_SET_ANYWHERE}}\n".encode())
+    with pytest.raises(SettingsError, match="MINE"):
+        load(b"MINE=${NOT_SET_ANYWHERE}\nSTALLPROXY_TOKEN=${MINE}")
+
+
+def test_a_value_in_another_encoding_is_not_misread(load):
+    with pytest.raises(SettingsError, match=r"trail: .* save the file as UTF-8"):
+        load("STALLPROXY_TRAIL=café.db".encode("cp1252"))
+
+
+def test_the_last_line_for_a_setting_counts_and_a_strange_name_is_shown_safely(load):
+    assert load(b"STALLPROXY_PORT=1\nstallproxy_port=\nSTALLPROXY_\x1b[2J=1").port == 8484
+    (warning,) = load.warnings
+    assert warning.isprintable()
 
 
 def test_a_clock_that_another_would_preempt_gets_a_warning(load):
