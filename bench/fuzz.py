@@ -40,12 +40,16 @@ VALUES = ["null", "true", "[]", "{}", '""', "0", "-1", "1e999", "NaN", '"\\ud800
 
 def watched(dialect: type[Dialect], reads: list[bytes]) -> tuple[list[Frame], object]:
     clocks = Clocks(for_stream(POLICY), 0)
-    watch, frames = Watch(dialect, Request(), POLICY, clocks), list[Frame]()
+    watch, frames = Watch(dialect(Request()), POLICY, clocks), list[Frame]()
     for data in reads:
-        frames += [] if watch.ending else watch.feed(data, 0)
-    frames += [] if watch.ending else watch.close(0, broken=None)
-    assert watch.ending is not None
-    return frames, (watch.ending, watch.ending.transient, watch.chunks, watch.most)
+        found, ending = watch.feed(data, 0)
+        frames += found
+        if ending:
+            break
+    else:
+        found, ending = watch.close(0, broken=None)
+        frames += found
+    return frames, (ending, ending.transient, watch.chunks, watch.highest)
 
 
 def check(given: bytes) -> None:

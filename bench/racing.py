@@ -89,7 +89,7 @@ def take_turn(
         return [Wire.CONNECTED, head(), *SAMPLE.opening, *body, *end]
 
     worlds: list[World] = []
-    while not worlds or (worlds[-1].relay.failure and len(worlds) < AGENT_TRIES):
+    while not worlds or (worlds[-1].relay.told and len(worlds) < AGENT_TRIES):
         now = worlds[-1].now if worlds else seed * 3600.0
         world = World(
             PATHS["chat"], REQUEST, policy, upstream, user_agent="pi/1", router=router, now=now
@@ -97,13 +97,13 @@ def take_turn(
         world.run()
         worlds.append(world)
         tally.requests += len(world.sockets)
-        tally.wasted.append(any(attempt.is_spare for attempt in world.relay.attempts))
-    tally.lost += bool(worlds[-1].relay.failure)
+        tally.wasted.append(not all(map(world.relay.attempts.is_counted, world.relay.attempts)))
+    tally.lost += bool(worlds[-1].relay.told)
     (stream, stall_at), first = drawn[0], worlds[0]
     if stall_at is None:
         tally.healthy += 1
         tally.harmed += (
-            bool(first.relay.failure) or first.relay.leader is not first.relay.attempts[0]
+            bool(first.relay.told) or first.relay.attempts.leader is not first.sockets[0].attempt
         )
         return
     tally.added.append(worlds[-1].now - first.began - sum(seconds for seconds, _ in stream))

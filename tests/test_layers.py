@@ -1,5 +1,6 @@
 import ast
 import re
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -8,41 +9,97 @@ import stallproxy
 from stallproxy.dialects import DIALECTS
 
 PACKAGE = Path(stallproxy.__file__).parent
-LAYERS = ["config", "dialects", "relay", "trail", "upstream", "server", "mock", "cli"]
+LAYERS = ["config", "dialects", "relay", "trail", "upstream", "server", "intercept", "mock", "cli"]
+IO = {"aiohttp", "asyncio", "socket", "structlog", "threading", "pathlib"}
 
 
-def imports(layer):
-    files = [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/*.py")]
-    text = "".join(file.read_text("utf-8") for file in files)
-    return set(re.findall(r"^\s*(?:from|import) (?:stallproxy\.)?(\w+)", text, re.MULTILINE))
+def imports_of(package):
+    """For each module at any depth, the full names that it imports, also just for types."""
+    found = {}
+    for file in package.rglob("*.py"):
+        parts = file.relative_to(package.parent).with_suffix("").parts
+        names = found[".".join(parts).removesuffix(".__init__")] = set()
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{file} has a relative import"
+                names |= {f"{node.module}.{alias.name}" for alias in node.names}
+    return found
 
 
-@pytest.mark.parametrize("layer", LAYERS[:-1])
-def test_imports_point_one_way(layer):
-    assert imports(layer) and not imports(layer) & set(LAYERS[LAYERS.index(layer) + 1 :])
+def layer_of(name):
+    package, _, rest = name.partition(".")
+    layer = rest.partition(".")[0]
+    return layer if package == "stallproxy" and layer in LAYERS else None
 
 
-@pytest.mark.parametrize("layer", ["dialects", "relay"])
-def test_the_core_does_no_io(layer):
-    assert not imports(layer) & {
-        "aiohttp",
-        "asyncio",
-        "socket",
-        "structlog",
-        "threading",
-        "pathlib",
+def upward(imports):
+    return [
+        (module, name)
+        for module, names in imports.items()
+        for name in names
+        if layer_of(module) and layer_of(name)
+        if LAYERS.index(layer_of(name)) > LAYERS.index(layer_of(module))
+    ]
+
+
+def io_in_the_core(imports):
+    core = [module for module in imports if layer_of(module) in ("dialects", "relay")]
+    return [name for module in core for name in imports[module] if name.partition(".")[0] in IO]
+
+
+def cycle(imports):
+    graph = {
+        module: {name if name in imports else name.rpartition(".")[0] for name in names}
+        for module, names in imports.items()
     }
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return error.args[1]
+    return []
+
+
+@pytest.fixture(scope="module")
+def imports():
+    return imports_of(PACKAGE)
+
+
+@pytest.mark.parametrize("find", [upward, io_in_the_core, cycle])
+def test_the_imports_keep_to_the_layers(imports, find):
+    assert find(imports) == []
+
+
+@pytest.mark.parametrize(
+    ("find", "line"),
+    [
+        (upward, "from stallproxy import server"),
+        (io_in_the_core, "import socket"),
+        (cycle, "if TYPE_CHECKING:\n    from stallproxy.dialects.base import Frame"),
+    ],
+)
+def test_a_breach_is_found_in_a_sub_package(tmp_path, find, line):
+    dialects = tmp_path / "stallproxy/dialects"
+    (dialects / "chat").mkdir(parents=True)
+    (dialects / "base.py").write_text("from stallproxy.dialects.chat import reader")
+    (dialects / "chat/reader.py").write_text(line)
+    assert find(imports_of(dialects.parent))
+
+
+def test_every_package_has_a_layer():
+    assert {file.parent.name for file in PACKAGE.glob("*/__init__.py")} <= set(LAYERS)
 
 
 def test_the_relay_reads_no_settings_and_names_no_dialect():
-    text = "".join(file.read_text("utf-8") for file in PACKAGE.glob("relay/*.py"))
+    text = "".join(file.read_text("utf-8") for file in PACKAGE.glob("relay/**/*.py"))
     names = ["Settings", *(dialect.__name__ for dialect in DIALECTS)]
     assert not re.findall(rf"\b({'|'.join(names)})\b", text)
 
 
 def test_no_private_name_of_another_object_is_used():
     """This keeps out aiohttp's underscored names, which move in its patch releases."""
-    allowed = r"(self|cls)\.\w+|.*\._(replace|fields)"
+    allowed = r"(self|cls|super\(\))\.\w+|.*\._(replace|fields)"
     for file in PACKAGE.rglob("*.py"):
         tree = ast.parse(file.read_text("utf-8"))
         used = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute)]

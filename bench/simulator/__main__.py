@@ -34,7 +34,6 @@ def replay(seed: int) -> None:
     with suppress(AssertionError):  # `check` raises it again, after the events have been shown
         world.run()
     lines = [(at, f"{event} {facts}") for at, event, facts in world.logs]
-    lines += [(at, f"the backup is {result}") for at, result in world.races]
     for number, socket in enumerate(world.sockets):
         lines += [(at, f"attempt {number} < {event!r}") for at, event in socket.delivered]
         lines += [(socket.closed_at or 0, f"attempt {number} closed: {socket.attempt.ending}")]

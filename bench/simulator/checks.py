@@ -8,6 +8,7 @@ from typing import Final
 from bench.simulator.cases import ARGUMENTS, DOCUMENT, REFUSAL, WORDS, Case, keepalive_of
 from bench.simulator.world import Socket, Wire, World, Write
 from stallproxy.config.units import OFF
+from stallproxy.dialects.eventstream import HEARTBEAT
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.attempt import Role
 
@@ -54,7 +55,11 @@ def check(seed: int) -> str:
 
 def said(world: World) -> list[Write]:
     """The writes without the heartbeats."""
-    return [w for w in world.writes if not (w.on_timer and _HEARTBEAT.fullmatch(w.data))]
+    return [write for write in world.writes if not _is_heartbeat(write)]
+
+
+def _is_heartbeat(write: Write) -> bool:
+    return write.on_timer and bool(write.data == HEARTBEAT or _HEARTBEAT.fullmatch(write.data))
 
 
 def _check_leftovers(world: World) -> None:
@@ -66,8 +71,8 @@ def _check_leftovers(world: World) -> None:
 
 def _check_attempts(case: Case, world: World) -> None:
     attempts = [socket.attempt for socket in world.sockets]
-    backups = [each for each in attempts if each.role in (Role.BACKUP, Role.WITNESS)]
-    spent = len(attempts) - sum(not each.leads for each in backups)
+    backups = [each for each in attempts if each.role is Role.BACKUP]
+    spent = len(attempts) - sum(each not in world.relay.attempts.leaders for each in backups)
     assert spent <= case.policy.attempts, "there were more attempts than `attempts`"
     assert len(backups) <= (0 if case.policy.race_after == OFF else 3), "too many backups"
     has_effects = case.dialect in ("plain", "cohere", "agui", "agui_protobuf")

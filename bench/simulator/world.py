@@ -85,7 +85,6 @@ class World:
         self.lag_after_write: dict[int, float] = {}
         """The client stops reading for so many seconds after the write with this number."""
         self.logs: list[tuple[float, str, dict[str, object]]] = []
-        self.races: list[tuple[float, str]] = []
         self.budget = Budget(max_buffered)
         self._upstream, self._random = upstream, Random(seed)
         self._body: bytes | None = encode(body)
@@ -125,6 +124,10 @@ class World:
     @property
     def live(self) -> list[Socket]:
         return [socket for socket in self.sockets if socket.closed_at is None]
+
+    @property
+    def races(self) -> list[tuple[float, object]]:
+        return [(at, facts["result"]) for at, event, facts in self.logs if event == "race"]
 
     # Time
 
@@ -252,6 +255,3 @@ class World:
 
     def log(self, event: str, **facts: object) -> None:
         self.logs.append((self.now, event, facts))
-
-    def count_race(self, result: str) -> None:
-        self.races.append((self.now, str(result)))

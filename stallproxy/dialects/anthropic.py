@@ -6,20 +6,7 @@ from typing import Any, ClassVar, Final
 import msgspec
 
 from stallproxy.dialects.arguments import Arguments
-from stallproxy.dialects.base import (
-    FINISHED,
-    OPEN,
-    OTHER,
-    SEALED_REASONING,
-    STRUCTURE,
-    TEXT,
-    TOOL,
-    Dialect,
-    Failure,
-    Flaw,
-    Kind,
-    Seen,
-)
+from stallproxy.dialects.base import Dialect, Failure, Flaw, Kind, Seen, Stage
 from stallproxy.dialects.payload import Decoder, as_count, as_key, as_list, as_text, dig, sse
 from stallproxy.dialects.request import Body, Request, model_in_path
 
@@ -37,17 +24,17 @@ class _Event(msgspec.Struct, gc=False):
 _decode: Final = Decoder(_Event).decode
 # For each type of block or delta that can be empty: what it is, and the key that fills it.
 _FILLED_BY: Final = {
-    "text": (TEXT, "text"),
-    "text_delta": (TEXT, "text"),
-    "thinking": (SEALED_REASONING, "thinking"),
-    "thinking_delta": (SEALED_REASONING, "thinking"),
-    "signature_delta": (SEALED_REASONING, "signature"),
-    "redacted_thinking": (SEALED_REASONING, "data"),
-    "tool_use": (TOOL, "input"),
-    "server_tool_use": (TOOL, "input"),
-    "mcp_tool_use": (TOOL, "input"),
-    "input_json_delta": (TOOL, "partial_json"),
-    "compaction": (OTHER, "content"),
+    "text": (Kind.TEXT, "text"),
+    "text_delta": (Kind.TEXT, "text"),
+    "thinking": (Kind.SEALED_REASONING, "thinking"),
+    "thinking_delta": (Kind.SEALED_REASONING, "thinking"),
+    "signature_delta": (Kind.SEALED_REASONING, "signature"),
+    "redacted_thinking": (Kind.SEALED_REASONING, "data"),
+    "tool_use": (Kind.TOOL, "input"),
+    "server_tool_use": (Kind.TOOL, "input"),
+    "mcp_tool_use": (Kind.TOOL, "input"),
+    "input_json_delta": (Kind.TOOL, "partial_json"),
+    "compaction": (Kind.OTHER, "content"),
 }
 _NAMED_ERROR: Final = re.compile(rb"(?:^|[\r\n])event: ?error[\r\n]")
 
@@ -77,7 +64,7 @@ class Anthropic(Dialect):
     def read(self, data: bytes) -> Kind:
         event = _decode(data)
         if event is None:
-            return STRUCTURE if data == b"[DONE]" else self._unknown(data)
+            return Kind.STRUCTURE if data == b"[DONE]" else self._unknown(data)
         match event.type:
             case "content_block_delta":
                 return self._read_piece(event.delta, event.index)
@@ -89,12 +76,12 @@ class Anthropic(Dialect):
                 if name == "fallback":
                     # Another model takes over, and clients drop a call that the first left open.
                     self.arguments = Arguments()
-                self._move_to(OPEN)
+                self._move_to(Stage.OPEN)
                 return self._read_piece(event.content_block, event.index)
             case "content_block_stop":
                 self.patient, self.in_block = True, False
                 # A call with no arguments has had no content of its own until now.
-                return self._content(TOOL) if self._in_tool_call else STRUCTURE
+                return self._content(Kind.TOOL) if self._in_tool_call else Kind.STRUCTURE
             case "message_start":
                 return self._read_start(event.message)
             case "message_delta":
@@ -102,8 +89,8 @@ class Anthropic(Dialect):
                 details = dig(event.usage, "output_tokens_details")
                 self.reasoning_tokens = as_count(dig(details, "thinking_tokens"))
                 if self._read_stop(event.delta):
-                    self._move_to(FINISHED)
-                return STRUCTURE
+                    self._move_to(Stage.FINISHED)
+                return Kind.STRUCTURE
             case "message_stop":
                 return self._terminate()
             case "error" | "" if event.type or event.error:
@@ -114,8 +101,8 @@ class Anthropic(Dialect):
     def skips_error(cls, raw: bytes) -> bool:
         return not _NAMED_ERROR.search(raw)
 
-    def flaw(self, most: Kind) -> Flaw | None:
-        return Flaw.BEGUN_AGAIN if self._has_begun_again else super().flaw(most)
+    def flaw(self, highest: Kind) -> Flaw | None:
+        return Flaw.BEGUN_AGAIN if self._has_begun_again else super().flaw(highest)
 
     def _read_start(self, message: object) -> Kind:
         earlier, self._message_id = self._message_id, dig(message, "id")
@@ -125,17 +112,16 @@ class Anthropic(Dialect):
         self._read_stop(message)
         blocks = as_list(dig(message, "content"))
         self.has_call |= any(dig(block, "type") == "tool_use" for block in blocks)
-        return self._content(OTHER) if blocks else STRUCTURE
+        return self._content(Kind.OTHER) if blocks else Kind.STRUCTURE
 
     def _read_piece(self, piece: object, index: object) -> Kind:
-        kind, key = _FILLED_BY.get(str(dig(piece, "type")), (OTHER, None))
+        kind, key = _FILLED_BY.get(str(dig(piece, "type")), (Kind.OTHER, None))
         value = dig(piece, key) if key else True
         if not value:
-            self.has_worked = bool(as_count(dig(piece, "estimated_tokens")))
-            return STRUCTURE
-        if kind is TOOL:
+            return Kind.HIDDEN_WORK if as_count(dig(piece, "estimated_tokens")) else Kind.STRUCTURE
+        if kind is Kind.TOOL:
             self.arguments.feed(as_key(index), value)
-        self._move_to(OPEN)
+        self._move_to(Stage.OPEN)
         return self._content(kind, value)
 
     def _read_stop(self, holder: object) -> bool:

@@ -23,11 +23,15 @@ MAX_BLANK_RUN: Final = 2000
 class Kind(IntEnum):
     """What a frame carries, ordered by how hard it is to take back. Content starts at REASONING."""
 
-    PROGRESS = auto()
-    """A server's report of its work on the prompt. It goes out at once, and forbids no retry."""
+    FALSE_END = auto()
+    """Clients would stop reading at it, though the answer is not finished. It never goes out."""
+    PREFILL = auto()
+    """A server has got further with the prompt. It goes out at once, and forbids no retry."""
     KEEPALIVE = auto()
     STRUCTURE = auto()
     """Role chunks, lifecycle events, the bare start of a block, finish reasons, usage."""
+    HIDDEN_WORK = auto()
+    """It has no content, but shows that the model has got further with thoughts that it hides."""
     REASONING = auto()
     SEALED_REASONING = auto()
     """Signed or encrypted, so it cannot be mixed with another attempt's."""
@@ -49,11 +53,6 @@ class Stage(IntEnum):
     """The event has come after which clients listen no more."""
     FAILED = auto()
     """That event is an error."""
-
-
-# For the code that runs with every frame: in Python 3.11, `Kind.TEXT` costs as much as a call.
-PROGRESS, KEEPALIVE, STRUCTURE, REASONING, SEALED_REASONING, TEXT, OTHER, TOOL = Kind
-OPEN, CLOSING, SUSPECT, FINISHED, ENDED, FAILED = Stage
 
 
 class Stop(Enum):
@@ -109,6 +108,8 @@ class Framing(Enum):
 class Frame(msgspec.Struct, gc=False):
     raw: bytes
     kind: Kind
+    highest: Kind
+    """The highest kind that its stream has had so far, with this frame read."""
     stage: Stage
     """Where the stream stands with this frame read."""
     dialect: "type[Dialect]"
@@ -125,7 +126,7 @@ class Seen:
 
     dialect: "type[Dialect]"
     client: ClientTraits = UNKNOWN_CLIENT
-    most: Kind = Kind.KEEPALIVE
+    highest: Kind = Kind.KEEPALIVE
     stage: Stage = Stage.OPEN
     identity: dict[str, Any] | None = None
     sequence: int | None = None
@@ -135,8 +136,8 @@ class Seen:
         return self.stage >= (Stage.ENDED if self.dialect.goes_on_after_finish else Stage.FINISHED)
 
     def note(self, frame: Frame) -> None:
-        if frame.kind > self.most:
-            self.most = frame.kind
+        if frame.kind > self.highest:
+            self.highest = frame.kind
         self.stage = frame.stage
         self.dialect = frame.dialect
         if self.identity is None:
@@ -192,8 +193,8 @@ class Dialect:
 
     __slots__ = (
         "_choice_done", "_open_choice", "_was_stopped", "arguments", "blank_run", "error",
-        "failed_finishes", "finish_reason", "has_call", "has_worked", "identity", "in_block",
-        "may_end", "output_tokens", "patient", "quit", "reasoning_tokens", "request", "run_id",
+        "failed_finishes", "finish_reason", "has_call", "identity", "in_block",
+        "may_end", "output_tokens", "patient", "reasoning_tokens", "request", "run_id",
         "sequence", "stage", "stop", "thread_id", "unknown_frames",
     )  # fmt: skip
 
@@ -208,13 +209,9 @@ class Dialect:
         """Healthy models are known to go quiet here."""
         self.in_block = False
         """A block of thinking or a tool call is open, in which a model may work unseen."""
-        self.has_worked = False
-        """The last frame had no content, but showed that the model has got further."""
         self.arguments = Arguments()
         self.has_call = False
         """A tool call has opened that the client is to run."""
-        self.quit = False
-        """The last frame would make clients stop before the answer is finished."""
         self.unknown_frames = 0
         self.blank_run = 0
         self.stop = Stop.UNEXPLAINED
@@ -286,7 +283,7 @@ class Dialect:
         """Whether the SDKs would pass over this frame, which carries an error."""
         return False
 
-    def flaw(self, most: Kind) -> Flaw | None:
+    def flaw(self, highest: Kind) -> Flaw | None:
         """What would be wrong with the finished answer if nothing more came."""
         if self.failed_finishes:
             return Flaw.FAILED_FINISH
@@ -295,7 +292,7 @@ class Dialect:
             return Flaw.OPEN_ARGUMENTS
         return None
 
-    def awaits_usage(self, most: Kind) -> bool:
+    def awaits_usage(self, highest: Kind) -> bool:
         """Whether the token count that may follow the finish could still show a flaw."""
         return False
 
@@ -313,7 +310,7 @@ class Dialect:
         """A frame that is not this dialect's is content, unless it is a gateway's note."""
         name = as_text(dig(decode_object(data), "type")) or data[:16].decode("latin-1")
         if name in NOTES:
-            return KEEPALIVE
+            return Kind.KEEPALIVE
         self.unknown_frames += 1
         return self._content(Kind.OTHER)
 
@@ -333,7 +330,7 @@ class Dialect:
         self._was_stopped |= self.stop is Stop.DELIBERATE or names[1] in _BUDGETS_AND_FILTERS
 
     def _move_to(self, stage: Stage) -> None:
-        if self.stage < ENDED:
+        if self.stage < Stage.ENDED:
             self.stage = stage
 
     def _mark_choice(self, index: object, *, done: bool) -> None:
@@ -348,7 +345,7 @@ class Dialect:
     def _continue_choice(self, index: object, kind: Kind) -> None:
         """New content takes back a finish reason."""
         done = self._choice_done.get(index)
-        if done is None or (done and kind >= REASONING):
+        if done is None or (done and kind >= Kind.REASONING):
             self.failed_finishes.pop(index, None)
             self._mark_choice(index, done=False)
 

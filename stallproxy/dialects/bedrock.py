@@ -5,21 +5,7 @@ from typing import Any, ClassVar, Final
 
 from stallproxy.dialects import eventstream
 from stallproxy.dialects.anthropic import Anthropic
-from stallproxy.dialects.base import (
-    FINISHED,
-    OPEN,
-    OTHER,
-    SEALED_REASONING,
-    STRUCTURE,
-    TEXT,
-    TOOL,
-    Dialect,
-    Failure,
-    Framing,
-    Kind,
-    Seen,
-    Stop,
-)
+from stallproxy.dialects.base import Dialect, Failure, Framing, Kind, Seen, Stage, Stop
 from stallproxy.dialects.payload import as_count, as_key, as_text, decode_object, dig, encode
 from stallproxy.dialects.request import Body
 
@@ -55,7 +41,7 @@ class _OnBedrock(Dialect):
             chunk = decode_object(data)
             if dig(chunk, _GUARDRAIL) == "INTERVENED":
                 self._finish("guardrail_intervened")
-                self._move_to(FINISHED)
+                self._move_to(Stage.FINISHED)
             if metrics := dig(chunk, _METRICS):
                 self.output_tokens = as_count(dig(metrics, "outputTokenCount"))
                 self._terminate()
@@ -99,39 +85,39 @@ class Bedrock(_OnBedrock):
             return self._read_delta(dig(event, "delta"), dig(event, "contentBlockIndex"))
         if (event := chunk.get("contentBlockStart")) is not None:
             self.patient = self.in_block = True
-            self._move_to(OPEN)
+            self._move_to(Stage.OPEN)
             if call := dig(event, "start", "toolUse"):
                 self.has_call |= dig(call, "type") != "server_tool_use"
-            return self._content(TOOL) if dig(event, "start") else STRUCTURE
+            return self._content(Kind.TOOL) if dig(event, "start") else Kind.STRUCTURE
         if "contentBlockStop" in chunk:
             self.patient, self.in_block = True, False
         elif "messageStop" in chunk:
             self._finish(as_text(dig(chunk, "messageStop", "stopReason")) or "")
-            self._move_to(FINISHED)
+            self._move_to(Stage.FINISHED)
         elif "metadata" in chunk:
             self.output_tokens = as_count(dig(chunk, "metadata", "usage", "outputTokens"))
-            if self.stage is FINISHED:
+            if self.stage is Stage.FINISHED:
                 self._terminate()
         elif "messageStart" not in chunk:
             self.has_call |= _ANY_CALL.search(data) is not None
             if finish := _ANY_FINISH.search(data):
                 self.finish_reason, self.stop = finish[1].decode(), Stop.DELIBERATE
-                self._move_to(FINISHED)
-            return self._content(OTHER)
-        return STRUCTURE
+                self._move_to(Stage.FINISHED)
+            return self._content(Kind.OTHER)
+        return Kind.STRUCTURE
 
     def _read_delta(self, delta: object, index: object) -> Kind:
-        self._move_to(OPEN)
+        self._move_to(Stage.OPEN)
         if (text := dig(delta, "text")) is not None:
             self.patient, self.in_block = self.request.declares_tools, False
-            return self._content(TEXT, text) if text else STRUCTURE
+            return self._content(Kind.TEXT, text) if text else Kind.STRUCTURE
         self.patient = self.in_block = True
         if call := dig(delta, "toolUse"):
             self.arguments.feed(as_key(index), dig(call, "input"))
-            return self._content(TOOL, dig(call, "input"))
+            return self._content(Kind.TOOL, dig(call, "input"))
         if reasoning := dig(delta, "reasoningContent"):
-            return self._content(SEALED_REASONING, dig(reasoning, "text"))
-        return self._content(OTHER)
+            return self._content(Kind.SEALED_REASONING, dig(reasoning, "text"))
+        return self._content(Kind.OTHER)
 
 
 class ClaudeOnBedrock(_OnBedrock, Anthropic):

@@ -5,18 +5,7 @@ from typing import Any, Final
 
 import msgspec
 
-from stallproxy.dialects.base import (
-    FINISHED,
-    OTHER,
-    SEALED_REASONING,
-    STRUCTURE,
-    TEXT,
-    TOOL,
-    Dialect,
-    Failure,
-    Kind,
-    Seen,
-)
+from stallproxy.dialects.base import Dialect, Failure, Kind, Seen, Stage
 from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig, encode, has, sse
 from stallproxy.dialects.request import Body, model_in_path
 
@@ -82,12 +71,12 @@ class Gemini(Dialect):
             self.output_tokens, self.reasoning_tokens = (answer or 0) + (thoughts or 0), thoughts
         if blocked := as_text(dig(chunk.prompt_feedback, "blockReason")):
             self._finish(blocked)
-            self._move_to(FINISHED)
-        return max([STRUCTURE, *map(self._read_candidate, chunk.candidates or ())])
+            self._move_to(Stage.FINISHED)
+        return max([Kind.STRUCTURE, *map(self._read_candidate, chunk.candidates or ())])
 
     def _read_candidate(self, candidate: _Candidate) -> Kind:
         parts = as_list(dig(candidate.content, "parts"))
-        kind = max([STRUCTURE, *map(self._read_part, parts)])
+        kind = max([Kind.STRUCTURE, *map(self._read_part, parts)])
         reason = as_text(candidate.finish_reason)
         if reason and reason != "FINISH_REASON_UNSPECIFIED":
             self._finish(reason, choice=candidate.index or 0)
@@ -100,12 +89,12 @@ class Gemini(Dialect):
         if not isinstance(part, dict) or part.keys() - _NO_CONTENT:
             self.patient = True  # a call, code or an image: more may be in the making
             self.has_call |= has(part, "functionCall")
-            return self._content(TOOL if dig(part, "functionCall") else OTHER)
+            return self._content(Kind.TOOL if dig(part, "functionCall") else Kind.OTHER)
         if text := part.get("text"):
             thought = bool(part.get("thought"))
             self.patient = thought or self.request.declares_tools
-            return self._content(SEALED_REASONING if thought else TEXT, text)
-        return STRUCTURE
+            return self._content(Kind.SEALED_REASONING if thought else Kind.TEXT, text)
+        return Kind.STRUCTURE
 
     @classmethod
     def heartbeat(cls, seen: Seen) -> bytes:

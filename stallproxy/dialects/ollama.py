@@ -4,18 +4,7 @@ from typing import Any, Final
 
 import msgspec
 
-from stallproxy.dialects.base import (
-    OTHER,
-    REASONING,
-    STRUCTURE,
-    TEXT,
-    TOOL,
-    Dialect,
-    Failure,
-    Framing,
-    Kind,
-    Seen,
-)
+from stallproxy.dialects.base import Dialect, Failure, Framing, Kind, Seen
 from stallproxy.dialects.payload import Decoder, as_count, as_text, dig, encode
 from stallproxy.dialects.request import Body, Request
 
@@ -77,18 +66,18 @@ class Ollama(Dialect):
         return kind
 
     def _read_output(self, line: _Line) -> Kind:
-        kind = STRUCTURE
+        kind = Kind.STRUCTURE
         if thinking := line.thinking or dig(line.message, "thinking"):
-            kind = self._content(REASONING, thinking)
+            kind = self._content(Kind.REASONING, thinking)
             # Ollama reads the whole prompt again before it turns from thinking to JSON.
             self.patient = self.request.is_structured
         if text := line.response or dig(line.message, "content"):
-            kind = self._content(TEXT, text)
+            kind = self._content(Kind.TEXT, text)
             self.patient = self.request.declares_tools
         if line.image or dig(line.message, "images"):
-            kind = self._content(OTHER)
+            kind = self._content(Kind.OTHER)
         if dig(line.message, "tool_calls"):
-            kind = self._content(TOOL)
+            kind = self._content(Kind.TOOL)
             self.patient = self.has_call = True
         return kind
 

@@ -6,20 +6,7 @@ from typing import Any, Final
 import msgspec
 
 from stallproxy.dialects.arguments import Arguments
-from stallproxy.dialects.base import (
-    FINISHED,
-    KEEPALIVE,
-    NOTES,
-    OTHER,
-    SEALED_REASONING,
-    STRUCTURE,
-    TEXT,
-    TOOL,
-    Dialect,
-    Failure,
-    Kind,
-    Seen,
-)
+from stallproxy.dialects.base import NOTES, Dialect, Failure, Kind, Seen, Stage
 from stallproxy.dialects.clients import Keepalives
 from stallproxy.dialects.errors import error_in
 from stallproxy.dialects.payload import (
@@ -101,8 +88,7 @@ class Responses(Dialect):
     def read(self, data: bytes) -> Kind:
         if data == b"[DONE]":
             # No terminal here, yet the SDK stops reading at it and would miss our error.
-            self.quit = self.stage < FINISHED
-            return STRUCTURE
+            return Kind.FALSE_END if self.stage < Stage.FINISHED else Kind.STRUCTURE
         event = _decode(data)
         if event is None:
             return self._unknown(data)
@@ -116,7 +102,7 @@ class Responses(Dialect):
 
     def _read_event(self, event: _Event, data: bytes) -> Kind:
         if event.type in NOTES:
-            return KEEPALIVE
+            return Kind.KEEPALIVE
         if event.type == "error" or (event.error and not event.type):
             flat = {"code": event.code, "message": event.message}
             return self._terminate(error_in(decode_object(data)) or flat)
@@ -131,7 +117,7 @@ class Responses(Dialect):
             fields = {"id": response.id, "created_at": response.created_at, "model": response.model}
             self.identity = {key: value for key, value in fields.items() if value is not None}
         if name in _OPENINGS:
-            return STRUCTURE
+            return Kind.STRUCTURE
         self.output_tokens = as_count(dig(response.usage, "output_tokens"))
         details = dig(response.usage, "output_tokens_details")
         self.reasoning_tokens = as_count(dig(details, "reasoning_tokens"))
@@ -143,7 +129,7 @@ class Responses(Dialect):
         output = as_list(response.output)
         if any(dig(item, "type") == "function_call" for item in output):
             self.arguments = Arguments()  # clients take the calls from here
-        return max([STRUCTURE, *(self._read_item(item, at) for at, item in enumerate(output))])
+        return max([Kind.STRUCTURE, *(self._read_item(item, at) for at, item in enumerate(output))])
 
     def _read_output(self, event: _Event) -> Kind:
         subject, _, action = event.type.removeprefix("response.").rpartition(".")
@@ -154,7 +140,7 @@ class Responses(Dialect):
             self._open_blocks = max(self._open_blocks + (-is_block if done else is_block), 0)
             self.patient = done or is_block
             self.in_block = self.patient and self._open_blocks > 0
-            return self._read_item(event.item, event.output_index) if done else STRUCTURE
+            return self._read_item(event.item, event.output_index) if done else Kind.STRUCTURE
         if subject == "function_call_arguments":
             if action == "delta":
                 self.arguments.feed(as_key(event.output_index), event.delta)
@@ -162,13 +148,13 @@ class Responses(Dialect):
                 self.arguments.replace(as_key(event.output_index), event.arguments)
         kind = _kind_of(str(dig(event.part, "type") or subject))
         if action == "delta":
-            self.patient = self.in_block = kind not in (TEXT, OTHER)
-            return self._content(kind, event.delta) if event.delta else STRUCTURE
+            self.patient = self.in_block = kind not in (Kind.TEXT, Kind.OTHER)
+            return self._content(kind, event.delta) if event.delta else Kind.STRUCTURE
         self.patient |= action == "done"
         if subject.endswith(("_part", "_text")) and action in ("added", "done"):
             text = event.text or dig(event.part, "text") or dig(event.part, "refusal")
-            return self._content(kind) if text else STRUCTURE
-        return STRUCTURE if action in _TOOL_STATES else self._content(kind)
+            return self._content(kind) if text else Kind.STRUCTURE
+        return Kind.STRUCTURE if action in _TOOL_STATES else self._content(kind)
 
     def _read_item(self, item: object, index: object) -> Kind:
         """A finished item. Some arrive whole, with no delta before them."""
@@ -176,10 +162,10 @@ class Responses(Dialect):
             self.arguments.replace(as_key(index), arguments)
         if dig(item, "type") != "message":
             reasoning = dig(item, "type") == "reasoning"
-            return self._content(SEALED_REASONING if reasoning else TOOL)
+            return self._content(Kind.SEALED_REASONING if reasoning else Kind.TOOL)
         parts = as_list(dig(item, "content"))
         empty = all(dig(part, "type") == "output_text" and not dig(part, "text") for part in parts)
-        return STRUCTURE if empty else self._content(TEXT)
+        return Kind.STRUCTURE if empty else self._content(Kind.TEXT)
 
     @classmethod
     def heartbeat(cls, seen: Seen) -> bytes:
@@ -211,7 +197,7 @@ def _is_client_call(item: object) -> bool:
 
 def _kind_of(subject: str) -> Kind:
     if subject == "output_text":
-        return TEXT
+        return Kind.TEXT
     if subject.startswith(("reasoning", "summary")):
-        return SEALED_REASONING
-    return TOOL if "call" in subject else OTHER
+        return Kind.SEALED_REASONING
+    return Kind.TOOL if "call" in subject else Kind.OTHER

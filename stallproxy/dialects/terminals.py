@@ -4,7 +4,7 @@ from typing import Any, Final
 
 import msgspec
 
-from stallproxy.dialects.base import FINISHED, OPEN, OTHER, Failure, Kind, Seen
+from stallproxy.dialects.base import Failure, Kind, Seen, Stage
 from stallproxy.dialects.payload import Decoder, as_text, dig, sse
 from stallproxy.dialects.plain import Plain
 
@@ -54,10 +54,10 @@ class Terminated(Plain):
         elif name == "error" or data == b"[DONE]":
             self._terminate(event.error or name)
         elif name in _TERMINALS.get(row, ()):
-            self._move_to(FINISHED)
+            self._move_to(Stage.FINISHED)
         elif name.endswith(".partial_image"):
-            self._move_to(OPEN)
-        return OTHER
+            self._move_to(Stage.OPEN)
+        return Kind.OTHER
 
     @classmethod
     def error_frames(cls, failure: Failure, seen: Seen) -> bytes:

@@ -107,13 +107,15 @@ class Clocks:
 
     __slots__ = (
         "_heard_at", "_paused_at", "_remarked_on", "_second_look_at", "_stopped", "_waits",
-        "allowances", "longest", "paused_total", "progress_at",
+        "allowances", "longest", "paused_total", "progress_at", "steps",
     )  # fmt: skip
 
     def __init__(self, allowances: Allowances, now: float) -> None:
         self.allowances = allowances
         self.paused_total = 0.0
         self.progress_at = self._heard_at = now
+        self.steps = 0
+        """How often there has been progress."""
         self._waits = Waits()
         self.longest = {allowances.period: self._waits}
         self._paused_at: float | None = None
@@ -156,6 +158,12 @@ class Clocks:
         if moment - self.progress_at > self._waits.progress:
             self._waits.progress = moment - self.progress_at
         self.progress_at = moment
+        self.steps += 1
+
+    def restart_progress(self, now: float) -> None:
+        """The wait for a reply's last bytes starts now. That is no progress."""
+        self.progressed(now)
+        self.steps -= 1
 
     def silence(self, now: float) -> float:
         return self._charged(now) - self._heard_at

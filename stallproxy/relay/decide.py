@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from stallproxy.config.policy import Policy
-from stallproxy.dialects import Continuation, Seam
+from stallproxy.dialects import Continuation
 from stallproxy.relay.endings import Ending, Fault, is_transient
-from stallproxy.relay.io import Route
+from stallproxy.relay.route import Route
 
 MAX_SLOW_STARTS: Final = 2
 MAX_DOUBLINGS: Final = 4
@@ -36,7 +36,8 @@ class Past(NamedTuple):
 class Situation(NamedTuple):
     history: Sequence[Past]
     """The attempts that count towards `attempts`, in the order in which they began."""
-    seam: Seam | None
+    can_join: bool
+    """Another attempt could be joined on to what the client has seen."""
     started: bool
     """A 200 has gone to the client."""
     routes: Sequence[Route]
@@ -66,7 +67,7 @@ def plan_retry(ending: Ending, situation: Situation) -> Plan | None:
 
 def plan_hedge(situation: Situation) -> Plan | None:
     """A second attempt beside a live one, where a retry would be allowed right now."""
-    plan = _next_turn(situation) if situation.seam else None
+    plan = _next_turn(situation) if situation.can_join else None
     return plan if plan and not plan.wait else None
 
 
@@ -86,7 +87,7 @@ def plan_backup(leader: Route, situation: Situation) -> Plan | None:
 
 
 def _worth_retrying(ending: Ending, situation: Situation) -> bool:
-    if ending.sent and situation.seam is None:
+    if ending.sent and not situation.can_join:
         return False
     if ending.http_error and not situation.started:
         return len(situation.routes) > 1 and is_transient(ending.status) and ending.status != 408

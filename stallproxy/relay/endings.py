@@ -50,6 +50,10 @@ class Ending:
     retry_after: float = 0.0
 
     @property
+    def is_whole(self) -> bool:
+        return self.relayable and self.fault is None
+
+    @property
     def transient(self) -> bool:
         """Another attempt may well go better."""
         if self.fault is Fault.UPSTREAM_ERROR:

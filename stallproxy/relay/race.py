@@ -3,7 +3,7 @@
 A dead stream and a thinking model look the same. So the leader is kept open, and is given up only
 when the backup has shown that the silence was not needed. The first rule that fits decides:
 
-1. The leader has content again, or finishes: the backup was needless.
+1. The leader makes progress again, or finishes: the backup was needless.
 2. The backup fails: it is dropped, and the leader goes on as if nothing had happened.
 3. The leader fails: the backup takes over, if it can be joined on.
 4. The backup has content, and the leader never had any: the backup wins.
@@ -14,12 +14,18 @@ A silence gets one backup and a request gets three. Each needless one doubles th
 """
 
 from enum import StrEnum, auto
-from typing import Final
+from typing import Final, NamedTuple
 
 from stallproxy.config.policy import Policy
 from stallproxy.config.units import OFF
-from stallproxy.relay.attempt import Attempt
+from stallproxy.dialects import Seam
+from stallproxy.relay.attempt import Attempt, Role
+from stallproxy.relay.attempts import Attempts
 from stallproxy.relay.clocks import Period
+from stallproxy.relay.decide import plan_backup, plan_hedge
+from stallproxy.relay.endings import Ending, outrun
+from stallproxy.relay.io import IO
+from stallproxy.relay.reply import Joint, Reply
 
 MAX_BACKUPS: Final = 3
 
@@ -32,55 +38,91 @@ class Result(StrEnum):
     FAILED = auto()
 
 
-class Race:
-    """The backups of one request. A hedge is one that starts at a set time, before any content."""
+class Backup(NamedTuple):
+    """An attempt that runs beside the leader."""
 
-    def __init__(self, policy: Policy, *, allowed: bool) -> None:
-        self.backup: Attempt | None = None
-        self.hedge_at = OFF
-        self.is_on = allowed and policy.race_after != OFF
+    attempt: Attempt
+    joint: Joint | None
+    """How it is to be joined on. With none, its win makes the client ask again: a restart."""
+    leader_steps: int
+    """The leader's progress when it began."""
+
+
+class Race:
+    """Owns each backup of one request, from its start to its result.
+
+    A hedge is a backup that starts at a set time, before any content.
+    """
+
+    def __init__(self, io: IO, attempts: Attempts, reply: Reply, policy: Policy) -> None:
+        self.backup: Backup | None = None
+        self.results: dict[Attempt, Result] = {}
+        self._io = io
+        self._attempts = attempts
+        self._reply = reply
         self._policy = policy
-        self._started = 0
+        self._is_on = reply.may_retry and policy.race_after != OFF
+        self._hedge_at = OFF
         self._factor = 1
         self._not_before = -OFF
         self._raced_silence: tuple[Attempt, float] | None = None
-        self._content_before = 0
 
-    def next_timer(self, leader: Attempt, now: float) -> float:
+    @property
+    def may_restart(self) -> bool:
+        """A backup may yet be of use once nothing can be joined on."""
+        return self._has_backups_left and self._reply.client_retries
+
+    def on_new_leader(self, now: float) -> None:
+        """The first attempt or a retry has begun."""
+        self._hedge_at = now + self._policy.hedge_after if self._reply.seam else OFF
+
+    def next_timer(self, now: float) -> float:
+        return min(self._hedge_at, self._next_backup(now))
+
+    def on_timer(self, now: float) -> None:
+        if now >= self._hedge_at:
+            self._hedge(now)
+        elif now >= self._next_backup(now):
+            self._back_up(now)
+
+    def settle(self, now: float) -> Ending | None:
+        """End the race if it is decided. After a restart, gives the fault to tell the client of.
+
+        A winner that can be joined on is the leader when this returns.
+        """
+        backup = self.backup
+        if backup is None or (result := self._judge(backup)) is None:
+            return None
+        self._finish(backup, result)
+        if result is Result.WON:
+            return self._win(backup, now)
+        self._attempts.close(backup.attempt, now)
+        return None
+
+    def cancel(self, now: float) -> None:
+        """The request is over."""
+        if backup := self.backup:
+            self._finish(backup, Result.NEEDLESS)
+            self._attempts.close(backup.attempt, now)
+
+    # The start
+
+    @property
+    def _has_backups_left(self) -> bool:
+        return self._is_on and len(self.results) + bool(self.backup) < MAX_BACKUPS
+
+    def _next_backup(self, now: float) -> float:
         """When a backup could next be due, if the leader stays silent."""
-        clocks = leader.clocks
-        if self.backup or not self.is_on or clocks.allowances.period is Period.FINISHED:
+        if self.backup or self._reply.paused or not self._has_backups_left:
             return OFF
-        silence, progress = self._thresholds(leader)
+        leader = self._attempts.leader
+        clocks = leader.clocks
+        if clocks.allowances.period is Period.FINISHED:
+            return OFF
+        thresholds = self._thresholds(leader)
         if self._raced_silence == (leader, clocks.progress_at):
-            return now + min(silence, progress)  # a new silence could begin at any moment
-        return max(min(clocks.deadlines(silence, progress)), self._not_before)
-
-    def postpone(self, leader: Attempt, now: float) -> None:
-        """No backup is allowed right now. That may change, so look again later."""
-        self._not_before = now + min(self._thresholds(leader))
-
-    def start(self, leader: Attempt, backup: Attempt) -> None:
-        self.backup, self._content_before = backup, leader.content_frames
-        self._raced_silence = (leader, leader.clocks.progress_at)
-        self._started += 1
-        self.is_on &= self._started < MAX_BACKUPS
-
-    def judge(self, leader: Attempt, backup: Attempt, *, joins: bool) -> Result | None:
-        """Apply the rules above. None while the race is open."""
-        ours, theirs = leader.verdict, backup.verdict
-        if leader.content_frames > self._content_before:
-            self._factor *= 2
-            return Result.NEEDLESS
-        if not ours.fault if ours else leader.has_finished_answer:
-            return Result.NEEDLESS
-        if theirs and (theirs.fault or not backup.has_content):
-            return Result.FAILED
-        if ours:
-            return Result.WON if joins else Result.NEEDLESS
-        if theirs or (joins and backup.has_content and not leader.has_content):
-            return Result.WON
-        return Result.FAILED if backup.overflows else None
+            return now + min(thresholds)  # a new silence could begin at any moment
+        return max(min(clocks.deadlines(*thresholds)), self._not_before)
 
     def _thresholds(self, leader: Attempt) -> tuple[float, float]:
         """The waits for any byte and for content that are suspicious."""
@@ -89,3 +131,93 @@ class Race:
             silence, progress = leader.route.suspicious_waits(leader.clocks.allowances)
         floor = self._policy.race_after
         return max(silence, floor) * self._factor, max(progress, floor) * self._factor
+
+    def _hedge(self, now: float) -> None:
+        self._hedge_at = OFF
+        attempts, seam = self._attempts, self._reply.seam
+        leader = attempts.leader
+        if self.backup or leader.has_content:
+            return
+        if plan := plan_hedge(attempts.situation(now, can_join=seam is not None)):
+            assert seam is not None
+            attempts.announce("hedge", plan, now)
+            plan = plan._replace(continuation=leader.continuation)
+            self._start(attempts.begin(Role.HEDGE, plan, now), Joint(seam, leader.continuation))
+
+    def _back_up(self, now: float) -> None:
+        attempts = self._attempts
+        leader = attempts.leader
+        joint = self._joint(leader)
+        joins = joint is not None
+        is_of_use = joins or self._reply.client_retries
+        plan = None
+        if is_of_use and leader.route.allows_backup(joins=joins):
+            plan = plan_backup(leader.route, attempts.situation(now, can_join=joins))
+        if plan is None:
+            # What forbids a backup now may change, so look again later.
+            self._not_before = now + min(self._thresholds(leader))
+            return
+        if joint:
+            plan = plan._replace(continuation=joint.continuation)
+        attempts.announce("backup", plan, now)
+        leader.route.note_backup()
+        self._start(attempts.begin(Role.BACKUP, plan, now), joint)
+
+    def _joint(self, leader: Attempt) -> Joint | None:
+        # In a patient period the leader may be buffering a tool call, which a prefill would lose.
+        is_patient = leader.clocks.allowances.period is Period.PATIENT
+        if is_patient and self._reply.seam is Seam.RESUME:
+            return None
+        return self._reply.joint()
+
+    def _start(self, attempt: Attempt, joint: Joint | None) -> None:
+        leader = self._attempts.leader
+        self.backup = Backup(attempt, joint, leader.clocks.steps)
+        self._raced_silence = (leader, leader.clocks.progress_at)
+
+    # The result
+
+    def _judge(self, backup: Backup) -> Result | None:
+        """Apply the rules above. None while the race is open."""
+        leader, rival = self._attempts.leader, backup.attempt
+        if leader.clocks.steps > backup.leader_steps:
+            self._factor *= 2
+            return Result.NEEDLESS
+        if leader.succeeded:
+            return Result.NEEDLESS
+        if rival.verdict and not (rival.succeeded and rival.has_content):
+            return Result.FAILED
+        joins = self._joins(backup)
+        if leader.verdict:
+            return Result.WON if joins else Result.NEEDLESS
+        if rival.verdict:
+            has_lost_its_seam = backup.joint is not None and not joins
+            return Result.NEEDLESS if has_lost_its_seam else Result.WON
+        if joins and rival.has_content and not leader.has_content:
+            return Result.WON
+        return None if rival.fits_in_memory() else Result.FAILED
+
+    def _joins(self, backup: Backup) -> bool:
+        """A hold that overflows can send frames, and so take the seam away, during a race."""
+        return backup.joint is not None and self._reply.takes(backup.joint)
+
+    def _finish(self, backup: Backup, result: Result) -> None:
+        self.backup = None
+        self.results[backup.attempt] = result
+        self._io.log("race", result=str(result))
+
+    def _win(self, backup: Backup, now: float) -> Ending | None:
+        attempts = self._attempts
+        leader, winner = attempts.leader, backup.attempt
+        if winner.role is Role.HEDGE:  # it proves no stall
+            attempts.close(leader, now)
+            attempts.lead(winner)
+            return None
+        loss = leader.verdict or outrun(leader.clocks.since_progress(now))
+        leader.route.note_win(joins=backup.joint is not None)
+        if backup.joint is None:  # only the client can take back what it has shown
+            attempts.close(winner, now)
+            return loss
+        attempts.close(leader, now, loss)
+        attempts.lead(winner)
+        return None

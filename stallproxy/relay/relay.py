@@ -4,35 +4,51 @@ Each `on_` method takes one event to the attempt that it concerns, and then call
 does whatever has become possible: settle a race, send frames, retry, or end the reply.
 """
 
+from enum import Enum, auto
 from random import Random
-
-from msgspec.structs import replace
+from typing import Final
 
 from stallproxy.config.policy import Policy
 from stallproxy.config.units import OFF, millis
-from stallproxy.dialects import Continuation, Seam, Splicer
-from stallproxy.dialects.base import TEXT, Dialect, Failure, Frame, Seen
+from stallproxy.dialects.base import Dialect, Failure
 from stallproxy.dialects.request import Request
 from stallproxy.dialects.shape import Head
-from stallproxy.relay.attempt import Attempt, Phase, Role
+from stallproxy.relay.attempt import Attempt, Role
+from stallproxy.relay.attempts import Attempts
 from stallproxy.relay.budget import Claims
-from stallproxy.relay.clocks import Period
-from stallproxy.relay.decide import Past, Plan, Situation, plan_backup, plan_hedge, plan_retry
-from stallproxy.relay.endings import ABANDONED, SHUTDOWN, Ending, explain, not_a_stream, outrun
-from stallproxy.relay.hold import Hold
-from stallproxy.relay.io import IO, Route
-from stallproxy.relay.race import Race, Result
-from stallproxy.relay.refusals import PREFILL_REFUSED, retry_advice
+from stallproxy.relay.decide import Plan, plan_retry
+from stallproxy.relay.endings import ABANDONED, SHUTDOWN, Ending, explain, not_a_stream
+from stallproxy.relay.io import IO
+from stallproxy.relay.race import Race
 from stallproxy.relay.reply import Reply
+from stallproxy.relay.route import Route
+from stallproxy.relay.upstream_errors import retry_advice
+
+
+class State(Enum):
+    PLANNED = auto()
+    """No attempt is live. The next begins at `retry_at`."""
+    UNDECIDED = auto()
+    """The leader is live, and may yet be retried or outrun."""
+    COMMITTED = auto()
+    """The leader's reply goes to the client, whatever it turns out to be."""
+    ENDED = auto()
+
+
+_TRANSITIONS: Final[dict[State, set[State]]] = {
+    State.PLANNED: {State.UNDECIDED, State.ENDED},
+    State.UNDECIDED: {State.PLANNED, State.COMMITTED, State.ENDED},
+    State.COMMITTED: {State.ENDED},
+    State.ENDED: set(),
+}
 
 
 class Relay:
-    """Owns one request: its attempts, its reply, and every decision between them."""
+    """Owns the state of one request, and decides what becomes of each leader."""
 
     __slots__ = (
-        "_began", "_claims", "_dialect", "_io", "_is_committed", "_may_retry", "_open", "_plan",
-        "_policy", "_random", "_request", "_request_id", "_routes", "_seam", "_splicer", "attempts",
-        "failure", "leader", "race", "reply", "retry_at",
+        "_began", "_dialect", "_has_body", "_io", "_policy", "_request", "_request_id", "attempts",
+        "plan", "race", "reply", "retry_at", "state", "told",
     )  # fmt: skip
 
     def __init__(
@@ -48,24 +64,32 @@ class Relay:
         random: Random,
         now: float,
     ) -> None:
-        self.reply = Reply(io, policy, Seen(dialect, request.client), claims.new(), now)
-        self.attempts: list[Attempt] = []
-        self.retry_at = OFF
-        self.failure: Ending | None = None
+        self.reply = Reply(
+            io, dialect=dialect, request=request, policy=policy, claims=claims, now=now
+        )
+        self.attempts = Attempts(
+            io,
+            self.reply,
+            dialect=dialect,
+            request=request,
+            policy=policy,
+            routes=routes,
+            claims=claims,
+            random=random,
+        )
+        self.race = Race(io, self.attempts, self.reply, policy)
+        self.state = State.PLANNED
+        self.plan = Plan(routes[0])
+        self.retry_at = now
+        self.told: Ending | None = None
         """The fault that the client was told of."""
-        self._io, self._request_id, self._began = io, request_id, now
-        self._dialect, self._request, self._policy = dialect, request, policy
-        self._routes, self._claims, self._random = routes, claims, random
-        self._may_retry = policy.attempts > 1 and request.repeatable and request.wants_stream
-        self._seam = Seam.UNSEEN if self._may_retry else None
-        self._splicer = Splicer(request, policy.resume, claims.room(policy.max_hold_size))
-        self._open: list[Attempt] = []
-        """The attempts that have a connection: the leader, and perhaps a backup."""
-        self._plan = Plan(routes[0])
-        self.race = Race(policy, allowed=self._may_retry)
-        self._is_committed = False
-        """The leader's reply goes to the client, whatever it turns out to be."""
-        self.leader: Attempt
+        self._io = io
+        self._request_id = request_id
+        self._dialect = dialect
+        self._request = request
+        self._policy = policy
+        self._began = now
+        self._has_body = True
 
     # Events
 
@@ -73,11 +97,11 @@ class Relay:
         if self._request.wants_stream and self._dialect.is_known:
             self.reply.await_stream()
         self._begin_planned(now)
-        self._advance(now)
+        self._schedule(now)
 
     def on_connected(self, attempt: Attempt, connected: bool, now: float) -> None:
         """`connected` is false if a pooled connection was stale, and a new one is being made."""
-        attempt.phase = Phase.WAITING if connected else Phase.CONNECTING
+        attempt.on_connected(connected)
 
     def on_upload(self, attempt: Attempt, now: float) -> None:
         """The upstream has taken more of the request."""
@@ -92,36 +116,30 @@ class Relay:
         self._advance(now)
 
     def on_bytes(self, attempt: Attempt, data: bytes, now: float) -> None:
-        allowances = attempt.clocks.allowances
-        attempt.on_bytes(data, now)
-        # Most reads only add frames to a stream. Any other change brings new allowances.
-        is_routine = attempt.clocks.allowances is allowances and not attempt.ending
-        if not is_routine or self.race.backup or attempt.raw or attempt.has_backlog:
+        state_changed = attempt.on_bytes(data, now)
+        if state_changed or self.race.backup:
             self._advance(now)
-        elif frames := attempt.releasable():
-            self._send(frames, now)
+        else:
+            self._send_frames(attempt, now)
 
     def on_eof(self, attempt: Attempt, broken: str | None, now: float) -> None:
         attempt.on_eof(broken, now)
         self._advance(now)
 
     def on_timer(self, now: float) -> None:
-        for attempt in () if self.reply.paused else self._open:
-            if attempt.clocks.remark(now):
-                silence, limit = attempt.clocks.silence(now), attempt.clocks.allowances.silence
-                self._io.log("silence", silence_ms=millis(silence), limit_ms=millis(limit.seconds))
-            attempt.on_timer(now)
+        if not self.reply.paused:
+            for attempt in self.attempts.open:
+                self._remark_on_silence(attempt, now)
+                attempt.on_timer(now)
         self._advance(now)
-        if self.reply.ended:
+        if self.state is State.ENDED:
             return
-        if now >= self.retry_at:
+        if self.state is State.UNDECIDED:
+            self.race.on_timer(now)
+        elif now >= self.retry_at:
             self._begin_planned(now)
-        elif now >= self.race.hedge_at:
-            self._hedge(now)
-        elif now >= self._next_backup(now):
-            self._back_up(now)
         if now >= self.reply.next_heartbeat:
-            self.reply.beat(self.leader.hold.identity if self.leader.hold else None, now)
+            self.reply.beat(now)
         self._schedule(now)
 
     def on_client_paused(self, paused: bool, now: float) -> None:
@@ -130,269 +148,180 @@ class Relay:
         self._schedule(now)
 
     def on_shutdown(self, now: float) -> None:
-        self._end_race(Result.NEEDLESS, now)
-        if self._open:
-            self.leader.end(SHUTDOWN, now)
+        self.race.cancel(now)
+        if self.attempts.open:
+            self.attempts.leader.cut(SHUTDOWN, now)
             self._advance(now)
-        if not self.reply.ended:
+        if self.state is not State.ENDED:
             self._fail(SHUTDOWN, now)
 
     def close(self, now: float) -> None:
         """Let go of everything. The reply is over, or the client has left."""
-        self._end_race(Result.NEEDLESS, now)
-        self._splicer.close()
-        if self._open:
-            self.leader.end(ABANDONED, now)
-            self._close(self.leader, now)
+        self.race.cancel(now)
+        self.reply.close()
+        for attempt in list(self.attempts.open):
+            attempt.cut(ABANDONED, now)
+            self.attempts.close(attempt, now)
+        if self.state is not State.ENDED:
+            self._move_to(State.ENDED)
 
     # What follows from an event
 
     def _advance(self, now: float) -> None:
-        if backup := self.race.backup:
-            self._end_race(self.race.judge(self.leader, backup, joins=self._joins(backup)), now)
-        if self._open:
+        if restart := self.race.settle(now):
+            self._fail(restart, now)
+        if self.state is State.UNDECIDED:
             self._deliver(now)
-            if not self._is_committed and (verdict := self.leader.verdict):
+            if verdict := self.attempts.leader.verdict:
                 self._decide(verdict, now)
-        if self._is_committed and not self.reply.ended:
+        if self.state is State.COMMITTED:
             self._deliver(now)
-            if self.leader.ending:
+            if self.attempts.leader.ending:
                 self._end_reply(now)
         self._schedule(now)
 
     def _deliver(self, now: float) -> None:
         """Send whatever the leader has that may go out."""
-        leader, reply, head = self.leader, self.reply, self.leader.head
+        leader, reply = self.attempts.leader, self.reply
+        head = leader.head
         if head is None:
             return
-        if self._policy.observe or (self._is_committed and not leader.watch):
-            if not reply.head:
-                reply.start(head, now)
-                self._io.release_body()
-            data, leader.raw = leader.raw, b""
-            reply.write(data, now)
-            for frame in leader.releasable():  # these were only observed
-                reply.seen.note(frame)
-        elif leader.watch:
+        is_committed = self.state is State.COMMITTED
+        if leader.gives_frames:
+            assert leader.watch is not None
             reply.expect_stream(head, type(leader.watch.reader))
-            if self._is_committed or not self._may_retry:
+            if is_committed or not reply.may_retry:
                 reply.start_stream(now)
-                self._io.release_body()
-            if frames := leader.releasable():
-                self._send(frames, now)
+                self._release_body()
+            self._send_frames(leader, now)
+        elif is_committed:
+            reply.pass_on(head, leader.take_bytes(), leader.take_frames(), now)
+            self._release_body()
         elif head.watchable and not head.media_type and self._request.wants_stream:
             reply.expect_stream(head, self._dialect)  # heartbeats begin while it is sniffed
 
-    def _send(self, frames: list[Frame], now: float) -> None:
-        self.reply.send(frames, now)
-        if self._seam:
-            self._seam = self._splicer.seam_after(frames, self.reply.seen)
-            if not self._seam and not (self.race.is_on and self._request.client.retries):
-                self._io.release_body()
+    def _send_frames(self, leader: Attempt, now: float) -> None:
+        if frames := leader.take_frames():
+            self.reply.offer(frames, now)
+            if self._has_body and not self.reply.seam and not self.race.may_restart:
+                self._release_body()
+
+    def _release_body(self) -> None:
+        if self._has_body:
+            self._has_body = False
+            self._io.release_body()
 
     def _decide(self, verdict: Ending, now: float) -> None:
         """Retry, send an error of our own, or relay the leader's reply as it is."""
-        leader = self.leader
-        if verdict.is_lasting and leader.continuation and not leader.has_content:
-            leader.overrule(verdict := PREFILL_REFUSED, now)
-        seam, continuation = self._usable_seam() if verdict.fault else (None, None)
-        if plan := plan_retry(verdict, self._situation(seam, now)):
-            self._discard(leader, now)
-            self._prepare_retry(plan._replace(continuation=continuation), verdict, now)
-        elif self._policy.observe and leader.head:
-            self._is_committed = True
+        leader = self.attempts.leader
+        if plan := self._plan_retry(verdict, now):
+            self._retry(plan, verdict, now)
         elif not verdict.relayable:
             self._fail(verdict, now)
-        elif leader.head and self.reply.head and not leader.watch:
-            # The client has had a 200 for a stream, and this reply is none.
-            other = not_a_stream(leader.head.media_type or "something else")
-            self._fail(verdict if verdict.http_error else other, now)
+        elif leader.gives_frames or not self.reply.head:
+            self._commit(now)
+        elif verdict.http_error:  # it comes after the client has had a 200
+            self._fail(verdict, now)
         else:
-            self._is_committed = True
-            if leader.hold and (frames := leader.hold.release()):
-                self._send(frames, now)
+            assert leader.head is not None
+            self._fail(not_a_stream(leader.head.media_type or "something else"), now)
+
+    def _plan_retry(self, verdict: Ending, now: float) -> Plan | None:
+        if not verdict.fault:
+            return None
+        joint = self.reply.joint()
+        plan = plan_retry(verdict, self.attempts.situation(now, can_join=joint is not None))
+        if plan and joint:
+            return plan._replace(continuation=joint.continuation)
+        return plan
+
+    def _schedule(self, now: float) -> None:
+        """Pause or resume each socket with its clocks, and set the timer for what is due next."""
+        if self.state is State.ENDED:
+            return
+        paused = self.reply.paused
+        due = min(self.retry_at, self.reply.next_heartbeat)
+        for attempt in self.attempts.open:
+            self._io.pause(attempt, paused or attempt.has_backlog)
+            if paused:
+                attempt.clocks.pause(now)
+            else:
+                attempt.clocks.resume(now)
+                due = min(due, attempt.next_timer(now))
+        if self.state is State.UNDECIDED:
+            due = min(due, self.race.next_timer(now))
+        self._io.wake_by(due)
+
+    def _remark_on_silence(self, attempt: Attempt, now: float) -> None:
+        clocks = attempt.clocks
+        if clocks.remark(now):
+            limit = clocks.allowances.silence.seconds
+            self._io.log("silence", silence_ms=millis(clocks.silence(now)), limit_ms=millis(limit))
+
+    # The transitions
+
+    def _move_to(self, state: State) -> None:
+        assert state in _TRANSITIONS[self.state], f"{self.state} cannot lead to {state}"
+        self.state = state
+
+    def _begin_planned(self, now: float) -> None:
+        """Begin the first attempt, or a retry that is due."""
+        self.retry_at = OFF
+        self.attempts.lead(self.attempts.begin(Role.IN_TURN, self.plan, now))
+        self.race.on_new_leader(now)
+        self._move_to(State.UNDECIDED)
+
+    def _retry(self, plan: Plan, verdict: Ending, now: float) -> None:
+        attempts = self.attempts
+        self._move_to(State.PLANNED)
+        attempts.close(attempts.leader, now)
+        self.plan = plan
+        self.retry_at = now + plan.wait
+        if self._policy.notices:
+            number = sum(map(attempts.is_counted, attempts)) + 1
+            words = f"{verdict.fault}, attempt {number} of {self._policy.attempts}"
+            self.reply.notify(words, self._request_id, now)
+        attempts.announce("retry", plan, now)
+
+    def _commit(self, now: float) -> None:
+        self._move_to(State.COMMITTED)
+        leader = self.attempts.leader
+        if leader.gives_frames:
+            self.reply.release_held(now)
+        else:
+            leader.pass_through(now)
 
     def _end_reply(self, now: float) -> None:
-        leader = self.leader
-        self._close(leader, now)
-        if leader.watch and not self._policy.observe:
-            self.reply.end(leader.watch.sentinel, now)
-        elif leader.body_is_whole:
-            self.reply.end(b"", now)
+        self._move_to(State.ENDED)
+        leader = self.attempts.leader
+        self.attempts.close(leader, now)
+        if leader.gives_frames or leader.came_whole:
+            self.reply.end()
         else:
             self.reply.abort(reset=False)  # so that half a body never looks whole
 
     def _fail(self, ending: Ending, now: float) -> None:
-        self._discard(self.leader, now, ending)
-        for earlier in reversed(self.attempts) if ending.declined else ():
-            # A stale key or a refused prefill was our choice: tell the client the fault before it.
-            if earlier.ending and earlier.ending.fault and not earlier.ending.declined:
-                self.leader, ending = earlier, earlier.ending
-                break
-        self.failure, attempt = ending, self.leader
-        message = explain(
+        self._move_to(State.ENDED)
+        self.retry_at = OFF
+        self.attempts.close(self.attempts.leader, now, ending)
+        ending = self.told = self.attempts.blame(ending)
+        failure = Failure(
+            str(ending.fault),
+            ending.status,
+            self._explain(ending, now),
+            self._request_id,
+            ending.is_lasting,
+            ending.original,
+        )
+        self.reply.fail(failure, retry_advice(ending, self._request, len(self.attempts)), now)
+
+    def _explain(self, ending: Ending, now: float) -> str:
+        attempt = self.attempts.leader
+        return explain(
             ending,
-            silence=attempt.silence,
+            silence=attempt.clocks.silence(attempt.ended),
             elapsed=now - self._began,
             chunks=attempt.watch.chunks if attempt.watch else 0,
             attempts=len(self.attempts),
             upstream_request_id=attempt.head.request_id if attempt.head else None,
         )
-        failure = Failure(
-            str(ending.fault),
-            ending.status,
-            message,
-            self._request_id,
-            ending.is_lasting,
-            ending.original,
-        )
-        self.reply.fail(failure, now, retry_advice(ending, self._request, len(self.attempts)))
-
-    def _schedule(self, now: float) -> None:
-        """Pause or resume each socket with its clocks, and set the timer for what is due next."""
-        if self.reply.ended:
-            return
-        due = min(self.retry_at, self.race.hedge_at, self.reply.next_heartbeat)
-        for attempt in self._open:
-            self._io.pause(attempt, self.reply.paused or attempt.has_backlog)
-            if self.reply.paused:
-                attempt.clocks.pause(now)
-            else:
-                attempt.clocks.resume(now)
-                due = min(due, attempt.next_timer(now))
-        self._io.wake_by(min(due, self._next_backup(now)))
-
-    # Beginning and ending attempts
-
-    def _situation(self, seam: Seam | None, now: float) -> Situation:
-        history = [
-            Past(each.route, each.verdict, each.has_content, each.ended if each.ending else now)
-            for each in self.attempts
-            if not each.is_spare
-        ]
-        return Situation(
-            history=history,
-            seam=seam,
-            started=self.reply.head is not None,
-            routes=self._routes,
-            policy=self._policy,
-            now=now,
-            chance=self._random.random(),
-        )
-
-    def _usable_seam(self) -> tuple[Seam | None, Continuation | None]:
-        """Whether a request can be resumed shows only when its body is read in full."""
-        if self._seam is not Seam.RESUME:
-            return self._seam, None
-        continuation = self._splicer.continuation(self._io.request_body())
-        return self._seam if continuation else None, continuation
-
-    def _prepare_retry(self, plan: Plan, verdict: Ending, now: float) -> None:
-        self._plan, self.retry_at, self.race.hedge_at = plan, now + plan.wait, OFF
-        if self._policy.notices and self._seam:
-            number = sum(not each.is_spare for each in self.attempts) + 1
-            words = f"{verdict.fault}, attempt {number} of {self._policy.attempts}"
-            if notice := self._splicer.notice(words, self.reply.seen, self._request_id):
-                self._send([notice], now)
-        self._announce("retry", plan, now)
-
-    def _begin_planned(self, now: float) -> None:
-        """Begin the first attempt, or a retry that is due."""
-        self.retry_at = OFF
-        self.race.hedge_at = now + self._policy.hedge_after if self._seam else OFF
-        self._lead(self._begin(Role.IN_TURN, self._plan, now))
-
-    def _announce(self, event: str, plan: Plan, now: float) -> None:
-        plan.route.note_retry(now)
-        number, wait_ms = len(self.attempts) + 1, millis(plan.wait)
-        self._io.log(event, attempt=number, upstream=plan.route.name, wait_ms=wait_ms)
-
-    def _begin(self, role: Role, plan: Plan, now: float) -> Attempt:
-        policy = self._policy
-        if plan.stretch > 1:
-            policy = replace(policy, first_timeout=policy.first_timeout * plan.stretch)
-        attempt = Attempt(role, plan.route, policy, self._dialect, self._request, self._claims, now)
-        attempt.continuation = plan.continuation
-        attempt.continues = self.reply.seen.most >= TEXT
-        self.attempts.append(attempt)
-        self._open.append(attempt)
-        plan.route.begin(attempt)
-        self._io.open(attempt)
-        return attempt
-
-    def _lead(self, attempt: Attempt) -> None:
-        """From now on this attempt's frames go to the client, joined on to what it has seen."""
-        self.leader, policy = attempt, self._policy
-        room = self._claims.room(policy.max_hold_size)
-        hold = Hold(policy.hold, may_retry=self._may_retry, fits=room)
-        splice = self._splicer.splice(self.reply.seen, attempt.continuation)
-        attempt.lead(None if policy.observe else hold, splice)
-
-    def _discard(self, attempt: Attempt, now: float, ending: Ending | None = None) -> None:
-        """End an attempt whose reply is not wanted, with whatever stands against it."""
-        if attempt in self._open:
-            attempt.overrule(ending or attempt.verdict or ABANDONED, now)
-            self._close(attempt, now)
-
-    def _close(self, attempt: Attempt, now: float) -> None:
-        self._open.remove(attempt)
-        self._io.close(attempt)
-        attempt.route.end(attempt, now)
-        attempt.release_buffers()
-
-    # Backups
-
-    def _hedge(self, now: float) -> None:
-        self.race.hedge_at, leader = OFF, self.leader
-        if self.race.backup or leader.has_content or self._is_committed:
-            return
-        if plan := plan_hedge(self._situation(self._seam, now)):
-            self._announce("hedge", plan, now)
-            plan = plan._replace(continuation=leader.continuation)
-            self.race.start(leader, self._begin(Role.HEDGE, plan, now))
-
-    def _next_backup(self, now: float) -> float:
-        waits_for_leader = self._open and not self._is_committed and not self.reply.paused
-        return self.race.next_timer(self.leader, now) if waits_for_leader else OFF
-
-    def _back_up(self, now: float) -> None:
-        leader = self.leader
-        # In a patient period the leader may be buffering a tool call, which a prefill would lose.
-        may_buffer = self._seam is Seam.RESUME and leader.clocks.allowances.period is Period.PATIENT
-        seam, continuation = (None, None) if may_buffer else self._usable_seam()
-        can_restart = self._request.client.retries and self.reply.seen.dialect.recoverable
-        allowed = (seam or can_restart) and leader.route.allows_backup(joins=bool(seam))
-        if not allowed or not (plan := plan_backup(leader.route, self._situation(seam, now))):
-            return self.race.postpone(leader, now)
-        self._announce("backup", plan, now)
-        leader.route.note_backup()
-        role = Role.BACKUP if seam else Role.WITNESS
-        return self.race.start(
-            leader, self._begin(role, plan._replace(continuation=continuation), now)
-        )
-
-    def _joins(self, backup: Attempt) -> bool:
-        """A hold that overflows can send frames, and so take the seam away, during a race."""
-        as_planned = (self._seam is Seam.RESUME) == (backup.continuation is not None)
-        return backup.role is not Role.WITNESS and self._seam is not None and as_planned
-
-    def _end_race(self, result: Result | None, now: float) -> None:
-        leader, backup = self.leader, self.race.backup
-        if not (backup and result):
-            return None
-        joins = self._joins(backup)
-        if result is Result.WON and not joins and backup.role is not Role.WITNESS:
-            result = Result.NEEDLESS
-        self.race.backup = None
-        self._io.count_race(result)
-        if result is not Result.WON:
-            return self._discard(backup, now)
-        lost = None
-        if backup.role is not Role.HEDGE:
-            leader.route.note_win(joins=joins)
-            lost = leader.verdict or outrun(leader.clocks.since_progress(now))
-        if lost and not joins:  # only the client can take back what it has shown
-            self._discard(backup, now)
-            return self._fail(lost, now)
-        self._discard(leader, now, lost)
-        return self._lead(backup)

@@ -1,41 +1,167 @@
-"""The client's side of a relay: its head, frames, heartbeats and error."""
+"""The client's side of a relay: what it has seen, what is held back from it, and its error."""
 
 from codecs import BOM_UTF8
 from dataclasses import replace
 from http.client import responses
-from typing import Any
+from typing import NamedTuple
 
 from multidict import CIMultiDict
 
 from stallproxy.config.policy import Policy
 from stallproxy.config.units import OFF
-from stallproxy.dialects.base import KEEPALIVE, Dialect, Failure, Frame, Seen
+from stallproxy.dialects import Continuation, Seam, Splice, Splicer, mirrored
+from stallproxy.dialects.base import Dialect, Failure, Frame, Kind, Seen
 from stallproxy.dialects.payload import encode
+from stallproxy.dialects.request import Request
 from stallproxy.dialects.shape import Head
-from stallproxy.relay.budget import Claim
+from stallproxy.relay.budget import Claims
+from stallproxy.relay.hold import Hold
 from stallproxy.relay.io import IO
 
 
+class Joint(NamedTuple):
+    """The way in which one further attempt is to be joined on."""
+
+    seam: Seam
+    continuation: Continuation | None
+    """The request that it must make, if not the client's own."""
+
+
 class Reply:
-    """The only writer to the client. It knows what the client has seen."""
+    """The only writer to the client. It owns what the client has seen, the hold and the seam."""
 
     __slots__ = (
-        "_has_beaten", "_io", "_planned_head", "_policy", "_quiet_limit", "_unread", "_written_at",
-        "ended", "failed", "head", "paused", "seen",
+        "_has_beaten",
+        "_hold",
+        "_io",
+        "_planned_head",
+        "_policy",
+        "_quiet_limit",
+        "_room",
+        "_splice",
+        "_splicer",
+        "_unread",
+        "_written_at",
+        "ended",
+        "failed",
+        "head",
+        "may_retry",
+        "paused",
+        "seam",
+        "seen",
     )  # fmt: skip
 
-    def __init__(self, io: IO, policy: Policy, seen: Seen, claim: Claim, now: float) -> None:
-        self.seen = seen
+    def __init__(
+        self,
+        io: IO,
+        *,
+        dialect: type[Dialect],
+        request: Request,
+        policy: Policy,
+        claims: Claims,
+        now: float,
+    ) -> None:
+        self.seen = Seen(dialect, request.client)
+        self.may_retry = policy.attempts > 1 and request.repeatable and request.wants_stream
+        """An attempt that the upstream has acted on may be followed by another."""
+        self.seam = Seam.UNSEEN if self.may_retry else None
+        """None once nothing can be joined on."""
         self.head: Head | None = None
         """Set once a status has left. From then on, a failure has to be a frame."""
         self.paused = False
         """The client is behind with its reading."""
-        self.ended = self.failed = False
-        self._io, self._policy, self._unread = io, policy, claim
+        self.ended = False
+        self.failed = False
+        self._io = io
+        self._policy = policy
+        self._unread = claims.new()
+        self._room = claims.room(policy.max_hold_size)
+        self._splicer = Splicer(request, policy.resume, claims.room(policy.max_hold_size))
+        self._hold: Hold
+        self._splice: Splice | None = None
         self._planned_head: Head | None = None
         self._written_at = now
         self._quiet_limit = OFF
         self._has_beaten = False
+
+    # What the client has seen, and what can be joined on to that
+
+    @property
+    def has_text(self) -> bool:
+        return self.seen.highest >= Kind.TEXT
+
+    @property
+    def client_retries(self) -> bool:
+        """The client would ask again if it were told of a stall now."""
+        return self.seen.client.retries and self.seen.dialect.recoverable
+
+    def joint(self) -> Joint | None:
+        """Whether a request can be resumed shows only when its body is read in full."""
+        if self.seam is None:
+            return None
+        if self.seam is not Seam.RESUME:
+            return Joint(self.seam, None)
+        continuation = self._splicer.continuation(self._io.request_body())
+        return Joint(self.seam, continuation) if continuation else None
+
+    def takes(self, joint: Joint) -> bool:
+        """Whether an attempt that was begun for this joint can still be joined on."""
+        if self.seam is None:
+            return False
+        return (self.seam is Seam.RESUME) == (joint.continuation is not None)
+
+    # The leader's frames
+
+    def follow(self, continuation: Continuation | None) -> None:
+        """The frames come from another attempt now."""
+        self._hold = Hold(self._policy.hold, may_retry=self.may_retry, fits=self._room)
+        self._splice = self._splicer.splice(self.seen, continuation)
+
+    def offer(self, frames: list[Frame], now: float) -> None:
+        """Send these frames, but for those that must be held."""
+        if self._splice:
+            frames = self._splice.rewrite(frames)
+        if self._policy.mirror_reasoning:
+            frames = [mirrored(frame) for frame in frames]
+        if frames := self._hold.admit(frames):
+            self._send(frames, now)
+
+    def release_held(self, now: float) -> None:
+        if frames := self._hold.release():
+            self._send(frames, now)
+
+    def discard_held(self) -> None:
+        self._hold.discard()
+
+    def notify(self, words: str, request_id: str, now: float) -> None:
+        """Show a retry to the user, where the dialect has a place for that."""
+        if self.seam and (notice := self._splicer.notice(words, self.seen, request_id)):
+            self._send([notice], now)
+
+    def _send(self, frames: list[Frame], now: float) -> None:
+        seen = self.seen
+        data = b"".join([frame.raw for frame in frames])
+        if seen.highest is Kind.KEEPALIVE:
+            self.start_stream(now)
+            if self._has_beaten:
+                data = data.removeprefix(BOM_UTF8)  # past the first byte, it would spoil a line
+        for frame in frames:
+            seen.note(frame)
+        self._write(data, now)
+        if self.seam:
+            self.seam = self._splicer.seam_after(frames, seen)
+
+    # A reply that goes out as it came
+
+    def pass_on(self, head: Head, data: bytes, frames: list[Frame], now: float) -> None:
+        """`frames` are those in `data`, if it is an observed stream."""
+        if not self.head:
+            self._start(head, now)
+        self._write(data, now)
+        for frame in frames:
+            self.seen.note(frame)
+
+    # The head and the heartbeats
 
     @property
     def next_heartbeat(self) -> float:
@@ -49,7 +175,7 @@ class Reply:
 
     def expect_stream(self, head: Head, dialect: type[Dialect]) -> None:
         """The upstream has answered. Its head leaves with the first frame or heartbeat."""
-        if self.seen.most is KEEPALIVE:
+        if self.seen.highest is Kind.KEEPALIVE:
             self.seen.dialect = dialect
         if not self.head:
             self._plan(head, min(self._policy.heartbeat, self._quiet_limit))
@@ -57,36 +183,17 @@ class Reply:
     def start_stream(self, now: float) -> None:
         if not self.head:
             assert self._planned_head is not None
-            self.start(self._planned_head, now)
+            self._start(self._planned_head, now)
             self._quiet_limit = self._policy.heartbeat
 
-    def start(self, head: Head, now: float) -> None:
-        self.head, self._written_at, self._quiet_limit = head, now, OFF
-        self._io.start(head)
-
-    def send(self, frames: list[Frame], now: float) -> None:
-        data = frames[0].raw if len(frames) == 1 else b"".join([frame.raw for frame in frames])
-        if self.seen.most is KEEPALIVE:
-            self.start_stream(now)
-            if self._has_beaten:
-                data = data.removeprefix(BOM_UTF8)  # past the first byte, it would spoil a line
-        for frame in frames:
-            self.seen.note(frame)
-        self.write(data, now)
-
-    def write(self, data: bytes, now: float) -> None:
-        self._written_at = now
-        self._io.write(data)
-        if self.paused:  # the bytes stay in memory until the client takes them
-            self._unread.force(self._unread.size + len(data))
-
-    def beat(self, held: dict[str, Any] | None, now: float) -> None:
-        """`held` names a stream whose chunks are all still held, since some timers need a chunk."""
+    def beat(self, now: float) -> None:
         self.start_stream(now)
-        self.seen.identity = self.seen.identity or held
-        heartbeat = b"" if self.seen.is_over else self.seen.dialect.heartbeat(self.seen)
+        seen = self.seen
+        # Some idle timers need a chunk, and a chunk needs the name of a stream that is all held.
+        seen.identity = seen.identity or self._hold.identity
+        heartbeat = b"" if seen.is_over else seen.dialect.heartbeat(seen)
         self._has_beaten |= bool(heartbeat)
-        self.write(heartbeat, now)
+        self._write(heartbeat, now)
 
     def pause(self, paused: bool, now: float) -> None:
         self.paused = paused
@@ -94,8 +201,29 @@ class Reply:
             self._written_at = now  # the client was reading until now, so it needs no heartbeat
             self._unread.resize(0)
 
-    def end(self, last: bytes, now: float) -> None:
-        self.write(last, now)
+    def _plan(self, head: Head, quiet_limit: float) -> None:
+        headers = head.headers.copy()
+        for name in ("Content-Length", "Content-Encoding"):
+            headers.popall(name, None)
+        headers["X-Accel-Buffering"] = "no"
+        self._planned_head = replace(head, headers=headers)
+        self._quiet_limit = quiet_limit
+
+    def _start(self, head: Head, now: float) -> None:
+        self.head = head
+        self._written_at = now
+        self._quiet_limit = OFF
+        self._io.start(head)
+
+    def _write(self, data: bytes, now: float) -> None:
+        self._written_at = now
+        self._io.write(data)
+        if self.paused:  # the bytes stay in memory until the client takes them
+            self._unread.force(self._unread.size + len(data))
+
+    # The end
+
+    def end(self) -> None:
         self.ended = True
         self._io.end()
 
@@ -103,25 +231,22 @@ class Reply:
         self.ended = self.failed = True
         self._io.abort(reset=reset)
 
-    def fail(self, failure: Failure, now: float, headers: dict[str, str]) -> None:
+    def fail(self, failure: Failure, headers: dict[str, str], now: float) -> None:
         """Tell the client, in the one way that its SDK will report."""
         self.failed = True
         if not self.head:
             head, body = error_reply(self.seen.dialect, failure)
             head.headers.update(headers)
-            self.start(head, now)
-            self.end(body, now)
+            self.pass_on(head, body, [], now)
+            self.end()
         elif self._policy.on_fault == "abort":
             self.abort(reset=True)
         else:
-            self.end(self.seen.dialect.error_frames(failure, self.seen), now)
+            self._write(self.seen.dialect.error_frames(failure, self.seen), now)
+            self.end()
 
-    def _plan(self, head: Head, quiet_limit: float) -> None:
-        headers = head.headers.copy()
-        for name in ("Content-Length", "Content-Encoding"):
-            headers.popall(name, None)
-        headers["X-Accel-Buffering"] = "no"
-        self._planned_head, self._quiet_limit = replace(head, headers=headers), quiet_limit
+    def close(self) -> None:
+        self._splicer.close()
 
 
 def error_reply(dialect: type[Dialect], failure: Failure) -> tuple[Head, bytes]:

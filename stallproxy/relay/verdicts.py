@@ -1,18 +1,18 @@
 """Whether an answer that calls itself finished is whole. Doubt favours the upstream."""
 
-from stallproxy.dialects.base import REASONING, Dialect, Flaw, Kind, Stop
+from stallproxy.dialects.base import Dialect, Flaw, Kind, Stop
 from stallproxy.relay.endings import BLANK, WHOLE, Ending, Fault, truncated
-from stallproxy.relay.refusals import carried_error
+from stallproxy.relay.upstream_errors import carried_error
 
 
-def verdict_on(reader: Dialect, most: Kind, flaw: Flaw | None, *, continues: bool) -> Ending:
+def verdict_on(reader: Dialect, highest: Kind, flaw: Flaw | None, *, continues: bool) -> Ending:
     """`continues` says that the client has text from an earlier attempt."""
     if reader.error:
         return carried_error(reader.error)
     if flaw:
         return _broken(reader, flaw)
     is_excused = reader.ends_at_eof or reader.request.wants_no_output
-    if most >= REASONING or is_excused or reader.stop is Stop.DELIBERATE:
+    if highest >= Kind.REASONING or is_excused or reader.stop is Stop.DELIBERATE:
         return WHOLE
     if reader.stop is Stop.UNEXPLAINED:
         return empty(reader, relayable=False)

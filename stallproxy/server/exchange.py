@@ -158,7 +158,7 @@ class Exchange:
             self._upgrade.fault = failure.fault
         if self._relay:
             if not self._relay.reply.ended:
-                self._relay.reply.fail(failure, clock.now(), {})
+                self._relay.reply.fail(failure, {}, clock.now())
                 self._close()
         elif self.writer.head:
             self.writer.force_close()  # a WebSocket has no place for our error
@@ -243,6 +243,3 @@ class Exchange:
 
     def log(self, event: str, **facts: object) -> None:
         self.recording.log(event, **facts)
-
-    def count_race(self, result: str) -> None:
-        self.recording.note_race(str(result))

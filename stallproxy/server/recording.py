@@ -16,7 +16,8 @@ from stallproxy.dialects import dialect_for_path
 from stallproxy.dialects.base import Flaw, Kind, Stage
 from stallproxy.relay.attempt import Attempt, Role
 from stallproxy.relay.budget import Claim
-from stallproxy.relay.endings import ABANDONED, CHECK_BASE_URL, STALLS, Fault
+from stallproxy.relay.endings import ABANDONED, CHECK_BASE_URL, STALLS, Ending, Fault
+from stallproxy.relay.observed import ObservedAttempt
 from stallproxy.relay.relay import Relay
 from stallproxy.server.guards import RejectedError
 from stallproxy.server.suspicion import Suspicion, quiet_time, read_clock
@@ -42,8 +43,6 @@ class Recording:
     relay: Relay | None = None
     """None until the request has been admitted."""
     captures: dict[Attempt, CaptureBuffer] = field(default_factory=dict)
-    races: dict[Attempt, str] = field(default_factory=dict)
-    """How the race of each backup ended."""
 
     def log(self, event: str, **facts: object) -> None:
         _log.info(event, request_id=self.request_id, model=clip(self.model), **facts)
@@ -51,9 +50,11 @@ class Recording:
     def log_fault(self, attempt: Attempt) -> None:
         facts = {"request_id": self.request_id, "model": clip(self.model)}
         facts["upstream"] = attempt.route.name
-        if (ending := attempt.observed or attempt.ending) and ending.fault:
+        if (finding := attempt.finding) and (ending := finding.ending).fault:
             facts |= {"fault": str(ending.fault), "what": printable(ending.what)}
-            _log.warning("observed" if attempt.observed else "fault", **facts, advice=ending.advice)
+            _log.warning(
+                "observed" if _observed(attempt) else "fault", **facts, advice=ending.advice
+            )
         elif (head := attempt.head) and head.media_type == "text/html" and 300 <= head.status < 500:
             what = f"the upstream answered {head.status} with a web page"
             _log.warning("hint", **facts, what=what, advice=CHECK_BASE_URL)
@@ -66,11 +67,6 @@ class Recording:
     def log_rejection(self, error: RejectedError) -> None:
         log = _log.info if error.status in _UNFORWARDED else _log.warning
         log("rejected", request_id=self.request_id, what=clip(str(error)))
-
-    def note_race(self, result: str) -> None:
-        assert self.relay is not None
-        self.races[self.relay.attempts[-1]] = result  # no attempt begins while a race is open
-        self.log("race", result=result)
 
     def finish(self, ended: float) -> tuple[Record, list[Capture]]:
         relay, self.relay = self.relay, None  # this breaks the cycle through the relay's IO
@@ -87,33 +83,34 @@ class Recording:
         )
         if relay is None:
             return record, []
-        faults = [*_faults(relay), relay.failure.fault if relay.failure else None]
+        faults = [*_faults(relay), relay.told.fault if relay.told else None]
         outcome = _outcome(relay)
         record = replace(
-            self._with_leader(record, relay.leader),
+            self._with_leader(record, relay.attempts.leader),
             outcome=outcome,
             fault=next((fault.value for fault in reversed(faults) if fault), None),
             attempts=len(relay.attempts),
-            tries=tuple(self.try_of(attempt, ended) for attempt in relay.attempts),
+            tries=tuple(self.try_of(attempt, relay, ended) for attempt in relay.attempts),
             stall_ms=millis(_time_in_stalls(relay, outcome)) or None,
         )
-        return record, list(self._captures(record, relay.attempts))
+        return record, list(self._captures(record, list(relay.attempts)))
 
-    def try_of(self, attempt: Attempt, now: float) -> Try:
+    def try_of(self, attempt: Attempt, relay: Relay, now: float) -> Try:
         """An attempt that is still live is described as it stands now."""
         until = attempt.ended if attempt.ending else now
         content_at = attempt.watch.first_content_at if attempt.watch else None
-        fault = _fault(attempt)
+        fault, finding = _fault(attempt), attempt.finding
+        race = relay.race.results.get(attempt)
         return Try(
             upstream=attempt.route.name,
             status=attempt.head.status if attempt.head else None,
             fault=fault.value if fault else None,
-            mid_answer=fault is not None and attempt.had_content,
+            mid_answer=bool(fault and finding and finding.had_content),
             start_ms=millis(attempt.began - self.began),
             first_content_ms=millis(content_at - attempt.began) if content_at else None,
             duration_ms=millis(until - attempt.began),
             backup=attempt.role is not Role.IN_TURN,
-            race=self.races.get(attempt),
+            race=race.value if race else None,
             quiet_ms=millis(quiet_time(attempt.clocks, until)),
         )
 
@@ -122,7 +119,7 @@ class Recording:
             record,
             upstream=attempt.route.name,
             bytes=attempt.size,
-            silence_ms=millis(attempt.silence),
+            silence_ms=millis(attempt.finding.silence) if attempt.finding else 0,
             paused_ms=millis(attempt.clocks.paused_total),
             upstream_request_id=clip(attempt.head.request_id) if attempt.head else None,
         )
@@ -139,7 +136,7 @@ class Recording:
             reasoning_tokens=watch.reader.reasoning_tokens,
             thread_id=clip(watch.reader.thread_id),
             run_id=clip(watch.reader.run_id),
-            reasoning_only=watch.most in (Kind.REASONING, Kind.SEALED_REASONING),
+            reasoning_only=watch.highest in (Kind.REASONING, Kind.SEALED_REASONING),
         )
 
     def _captures(self, record: Record, attempts: list[Attempt]) -> Iterator[Capture]:
@@ -171,39 +168,52 @@ def _release(loop: asyncio.AbstractEventLoop, claim: Claim) -> None:
 
 def _outcome(relay: Relay) -> Outcome:
     reply, stage = relay.reply, relay.reply.seen.stage
-    gave_up = relay.leader.watch and relay.leader.watch.flaw is Flaw.FAILED_FINISH
-    if reply.failed or stage is Stage.FAILED or gave_up or _relayed_no_answer(relay.leader):
+    gave_up = relay.attempts.leader.watch and relay.attempts.leader.watch.flaw is Flaw.FAILED_FINISH
+    if (
+        reply.failed
+        or stage is Stage.FAILED
+        or gave_up
+        or _relayed_no_answer(relay.attempts.leader)
+    ):
         return Outcome.FAILED
     if reply.head and reply.head.status >= 400:
         return Outcome.REFUSED
     # The openai SDK leaves at [DONE], without waiting for the end of the body.
     if not reply.ended and stage < Stage.FINISHED:
         return Outcome.CLIENT_GONE
-    mended = not _fault(relay.leader) and any(_faults(relay))
+    mended = not _fault(relay.attempts.leader) and any(_faults(relay))
     return Outcome.RECOVERED if mended else Outcome.OK
 
 
 def _fault(attempt: Attempt) -> Fault | None:
-    ending = attempt.observed or attempt.ending
-    return ending.fault if ending else None
+    return attempt.finding.ending.fault if attempt.finding else None
+
+
+def _observed(attempt: Attempt) -> Ending | None:
+    """Under `observe`, the fault for which the attempt would have been cut."""
+    if isinstance(attempt, ObservedAttempt) and attempt.first_fault:
+        return attempt.first_fault.ending
+    return None
 
 
 def _faults(relay: Relay) -> list[Fault | None]:
     """A backup that failed changed nothing for the request, so its fault is left out."""
-    return [_fault(attempt) for attempt in relay.attempts if not attempt.is_spare]
+    return [_fault(attempt) for attempt in filter(relay.attempts.is_counted, relay.attempts)]
 
 
 def _time_in_stalls(relay: Relay, outcome: Outcome) -> float:
     """Seconds without content that ended in a stall's fault, or in the client giving up."""
-    leader = relay.leader
-    stalled = {each for each in relay.attempts if _fault(each) in STALLS and not each.is_spare}
+    leader = relay.attempts.leader
+    stalled = {
+        each for each in filter(relay.attempts.is_counted, relay.attempts) if _fault(each) in STALLS
+    }
     was_suspicious = read_clock(leader.clocks, leader.ended).suspicion > Suspicion.NONE
     if outcome is Outcome.CLIENT_GONE and leader.ending is ABANDONED and was_suspicious:
         stalled.add(leader)
     total, counted_until = 0.0, -OFF
     for attempt in sorted(stalled, key=lambda each: each.ended):
         quiet = quiet_time(attempt.clocks, attempt.ended)
-        if attempt.observed:  # under `observe` the stream may have gone on after its stall
+        if _observed(attempt):  # under `observe` the stream may have gone on after its stall
             waits = attempt.clocks.longest.values()
             quiet = max(quiet, *(max(each.silence, each.progress) for each in waits))
         total += min(quiet, attempt.ended - counted_until)  # a hedge stalls beside its leader
@@ -214,5 +224,5 @@ def _time_in_stalls(relay: Relay, outcome: Outcome) -> float:
 def _relayed_no_answer(attempt: Attempt) -> bool:
     """Under `observe`, a reply can be relayed to its end and still be no answer."""
     faults = (Fault.TRUNCATED, Fault.EMPTY, Fault.NOT_A_STREAM, Fault.UPSTREAM_ERROR)
-    endings = (attempt.observed, attempt.ending) if attempt.observed else ()
+    endings = (_observed(attempt), attempt.ending) if _observed(attempt) else ()
     return any(each and each.fault in faults and not each.relayable for each in endings)

@@ -5,7 +5,6 @@ from typing import Any
 
 from stallproxy.config.units import OFF, millis
 from stallproxy.config.upstreams import Upstream
-from stallproxy.relay.attempt import Phase
 from stallproxy.relay.relay import Relay
 from stallproxy.server.recording import Recording
 from stallproxy.server.suspicion import Reading, Suspicion, read_clock
@@ -36,7 +35,7 @@ def open_requests(recordings: Iterable[Recording], now: float) -> list[OpenReque
 
 def _so_far(recording: Recording, now: float) -> OpenRequest:
     relay = recording.relay
-    live = relay.leader.clocks if relay and not relay.leader.ending else None
+    live = relay.attempts.leader.clocks if relay and not relay.attempts.leader.ending else None
     reading: Reading | None = read_clock(live, now) if live else None
     retry_in = _limit(max(relay.retry_at - now, 0)) if relay else None
     idle = Suspicion.NONE if retry_in is None else Suspicion.QUIET
@@ -44,7 +43,7 @@ def _so_far(recording: Recording, now: float) -> OpenRequest:
         request_id=recording.request_id,
         path=clip(recording.path) or "",
         model=clip(recording.model),
-        upstream=relay.leader.route.name if relay else None,
+        upstream=relay.attempts.leader.route.name if relay else None,
         phase=_phase(relay) if relay else "receiving",
         attempts=len(relay.attempts) if relay else 0,
         silence_ms=millis(live.silence(now)) if live else 0,
@@ -57,7 +56,7 @@ def _so_far(recording: Recording, now: float) -> OpenRequest:
         suspicion=(reading.suspicion if reading else idle).name.lower(),
         backup=bool(relay and relay.race.backup),
         retry_in_ms=retry_in,
-        tries=tuple(recording.try_of(each, now) for each in relay.attempts) if relay else (),
+        tries=tuple(recording.try_of(each, relay, now) for each in relay.attempts) if relay else (),
     )
 
 
@@ -66,13 +65,13 @@ def _limit(seconds: float) -> int | None:
 
 
 def _phase(relay: Relay) -> str:
-    attempt = relay.leader
+    attempt = relay.attempts.leader
     if relay.reply.paused:
         return "waiting_for_client"
     if attempt.ending:
         return "closing" if relay.reply.ended else "backing_off"
     if attempt.head is None:
-        return "connecting" if attempt.phase is Phase.CONNECTING else "waiting_for_headers"
+        return "waiting_for_headers" if attempt.is_connected else "connecting"
     if attempt.watch and attempt.watch.finished:
         return "finished"
     return "waiting_for_content" if attempt.watch and not attempt.has_content else "streaming"

@@ -2,16 +2,16 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Final
 
 import structlog
 
-from stallproxy.dialects.base import Flaw
 from stallproxy.dialects.request import Request
-from stallproxy.relay.attempt import Attempt
 from stallproxy.relay.clocks import Allowances
 from stallproxy.relay.endings import Fault, is_transient
-from stallproxy.relay.refusals import PREFILL_REFUSED
+from stallproxy.relay.route import Lesson
+from stallproxy.relay.upstream_errors import PREFILL_REFUSED
 from stallproxy.trail.record import clip
 from stallproxy.upstream.health import Health
 from stallproxy.upstream.pace import BackupBudget, Pace
@@ -59,7 +59,7 @@ class Route:
     def note_retry(self, now: float) -> None:
         self.health.note_retry(now)
 
-    def begin(self, attempt: Attempt) -> None:
+    def begin(self, attempt: object) -> None:
         self.health.begin(attempt)
         if self._number is None:
             self._number = self._budget.count_request()
@@ -67,22 +67,20 @@ class Route:
                 # A slow model must not be restarted twice in a row.
                 self._may_restart, self._budget.restarted = not self._budget.restarted, False
 
-    def end(self, attempt: Attempt, now: float) -> None:
-        assert attempt.ending is not None
+    def end(self, attempt: object, lesson: Lesson, now: float) -> None:
         was_out = self.health.in_outage
         # A connection that timed out may be waiting in an overloaded server's queue.
-        burdened = attempt.ending.sent or attempt.ending.status == 504
-        self.health.end(attempt, now, good=counts_as_success(attempt), burdened=burdened)
+        reached = lesson.ending.sent or lesson.ending.status == HTTPStatus.GATEWAY_TIMEOUT
+        self.health.end(attempt, now, good=counts_as_success(lesson), reached=reached)
         if self.health.in_outage != was_out:
             event = "unbarred" if was_out else "barred"
             structlog.get_logger().warning(event, upstream=self.name, model=self.model)
-        is_whole = attempt.ending.relayable and not attempt.ending.fault
-        if is_whole and attempt.has_finished_answer:
-            self._pace.learn(attempt.clocks.longest)
-        if (watch := attempt.watch) and (is_whole or watch.flaw is Flaw.NO_FINISH_REASON):
-            # A verdict starts the count again too, since the model may have changed its habit.
-            name, given = watch.reader.name, self._reasons_given
-            given[name] = given[name] + 1 if watch.reader.finish_reason else 0
+        if lesson.waits:
+            self._pace.learn(lesson.waits)
+        if lesson.gave_reason:
+            self._reasons_given[lesson.dialect] += 1
+        elif lesson.gave_reason is not None:
+            self._reasons_given[lesson.dialect] = 0
 
     def always_gives_reason(self, dialect: str) -> bool:
         return self._reasons_given[dialect] >= HABIT_AFTER
@@ -131,15 +129,13 @@ class Router:
         return Route(*key, request, known)
 
 
-def counts_as_success(attempt: Attempt) -> bool | None:
+def counts_as_success(lesson: Lesson) -> bool | None:
     """None where the ending says nothing about the upstream's health."""
-    ending = attempt.ending
-    if ending is None or ending.outrun or ending.fault is Fault.OVERLOADED:
+    ending, status = lesson.ending, lesson.status or 0
+    if ending.outrun or ending.fault is Fault.OVERLOADED or ending is PREFILL_REFUSED:
         return None
-    if ending is PREFILL_REFUSED:
-        return None
-    if attempt.head and attempt.head.status >= 400 and not ending.declined:
-        return False if is_transient(attempt.head.status) else None
+    if status >= 400 and not ending.declined:
+        return False if is_transient(status) else None
     if ending.transient:
         return False
-    return True if ending.relayable and not ending.fault else None
+    return True if ending.is_whole else None

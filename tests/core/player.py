@@ -16,7 +16,7 @@ POLICY = policy_of(Settings(upstream="http://upstream.test"))
 
 def watching(dialect=Chat, policy=POLICY, **request):
     clocks = Clocks(for_stream(policy), 0.0)
-    return Watch(dialect, Request(**request), policy, clocks), clocks
+    return Watch(dialect(Request(**request)), policy, clocks), clocks
 
 
 def runs_out(clocks):
@@ -35,7 +35,7 @@ def after(*timed, policy=POLICY, **request):
         watch.feed(data, now)
         assert clocks.check(now) is None
     due, ending = runs_out(clocks)
-    return due, watch.cut(ending).fault
+    return due, watch.cut(ending)[1].fault
 
 
 @dataclass
@@ -49,11 +49,16 @@ def play(*reads, dialect=Chat, broken=None, **request):
     watch, _ = watching(dialect, **request)
     hold, frames = Hold("start", may_retry=False, fits=lambda size: True), []
     for data in reads:
-        frames += [] if watch.ending else hold.admit(watch.feed(data, 0.0))
-    frames += [] if watch.ending else hold.admit(watch.close(0.0, broken=broken))
-    if watch.ending.relayable:
+        found, ending = watch.feed(data, 0.0)
+        frames += hold.admit(found)
+        if ending:
+            break
+    else:
+        found, ending = watch.close(0.0, broken=broken)
+        frames += hold.admit(found)
+    if ending.relayable:
         frames += hold.release()
-    return Played(b"".join(frame.raw for frame in frames), watch.ending, watch)
+    return Played(b"".join(frame.raw for frame in frames), ending, watch)
 
 
 def cut_up(data, rng):

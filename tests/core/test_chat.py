@@ -34,13 +34,13 @@ from tests.core.player import POLICY, bytewise, play, watching
     ],
 )
 def test_what_a_delta_carries(delta, kind):
-    (frame,) = watching()[0].feed(chunk(delta), 0)
+    (frame,), _ = watching()[0].feed(chunk(delta), 0)
     assert frame.kind is kind
 
 
 @pytest.mark.parametrize("data", [b"oops", b"[1]", b'{"type":"new"}', b'{"a":1}', b"[" * 9999])
 def test_what_cannot_be_read_counts_as_content(data):
-    (frame,) = watching()[0].feed(b"data: %s\n\n" % data, 0)
+    (frame,), _ = watching()[0].feed(b"data: %s\n\n" % data, 0)
     assert frame.kind is Kind.OTHER
 
 
@@ -111,8 +111,8 @@ def test_a_json_error_that_calls_itself_a_stream():
 @pytest.mark.parametrize("end", [b"", b"\n\n"])
 def test_a_frame_past_the_limit(end):
     watch, _ = watching(policy=replace(POLICY, max_frame_size=1000))
-    frames = watch.feed(say("a") + b"data: " + b"x" * 1000 + end, 0)
-    assert ([frame.raw for frame in frames], watch.ending.fault) == ([say("a")], Fault.TOO_LARGE)
+    frames, ending = watch.feed(say("a") + b"data: " + b"x" * 1000 + end, 0)
+    assert ([frame.raw for frame in frames], ending.fault) == ([say("a")], Fault.TOO_LARGE)
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,10 @@ import msgspec
 import pytest
 from multidict import CIMultiDict
 
-from stallproxy.dialects import Seam
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.decide import Past, Plan, Situation, plan_hedge, plan_retry
 from stallproxy.relay.endings import SHUTDOWN, WHOLE, Ending, Fault, not_a_stream, unreachable
-from stallproxy.relay.refusals import carried_error, http_error
+from stallproxy.relay.upstream_errors import carried_error, http_error
 from stallproxy.upstream.health import Health
 from tests.core.player import POLICY
 
@@ -35,7 +34,7 @@ def http(status, from_fallback=False, **headers):
 
 
 def situation(history, attempts=4, **changes):
-    usual = {"seam": Seam.UNSEEN, "started": False, "routes": [A], "now": 0, "chance": 0}
+    usual = {"can_join": True, "started": False, "routes": [A], "now": 0, "chance": 0}
     policy = msgspec.structs.replace(POLICY, attempts=attempts)
     return Situation(history=history, policy=policy, **usual | changes)
 
@@ -78,8 +77,8 @@ def test_what_is_not_retried(ending):
 
 
 def test_without_a_seam_only_what_was_never_sent_goes_again():
-    assert steps(unreachable("it closed"), seam=None) == []
-    assert len(steps(replace(unreachable("refused"), sent=False), seam=None)) == 3
+    assert steps(unreachable("it closed"), can_join=False) == []
+    assert len(steps(replace(unreachable("refused"), sent=False), can_join=False)) == 3
 
 
 def test_a_doubtful_empty_is_relayed_the_second_time():
@@ -176,7 +175,7 @@ def test_a_hedge_counts_its_live_sibling_as_a_slow_start_to_come():
     assert plan_hedge(situation([live])) == Plan(0, stretch=2)
     assert plan_hedge(situation([slow, live])) is None
     assert plan_hedge(situation([live], attempts=1)) is None
-    assert plan_hedge(situation([live], seam=None)) is None
+    assert plan_hedge(situation([live], can_join=False)) is None
 
 
 def test_a_barred_upstream_gets_one_trial_every_thirty_seconds():
@@ -190,7 +189,7 @@ def test_refused_connections_send_an_upstream_last_but_never_bar_it():
     health = Health()
     for attempt in range(100):
         health.begin(attempt)
-        health.end(attempt, 0, good=False, burdened=False)
+        health.end(attempt, 0, good=False, reached=False)
     assert health.goes_last(0) and not health.in_outage
 
 
@@ -198,5 +197,5 @@ def test_refused_connections_send_an_upstream_last_but_never_bar_it():
 def test_a_fallback_that_declines_is_skipped_at_once_and_for_good(status):
     declined = http(status, from_fallback=True)
     assert steps(EMPTY, declined, EMPTY, routes=[A, B]) == [Plan(B, 1), Plan(A, 0), Plan(A, 4)]
-    assert steps(declined, WHOLE, routes=[B, BARRED], seam=None) == [Plan(BARRED)]
+    assert steps(declined, WHOLE, routes=[B, BARRED], can_join=False) == [Plan(BARRED)]
     assert steps(http(status), routes=[A, B]) == []

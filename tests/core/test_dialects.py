@@ -123,7 +123,7 @@ def test_how_long_a_silence_may_last(dialect, sent, tools, allowed):
 )
 def test_what_is_content(dialect, sent, content):
     watch, _ = watching(dialect)
-    assert (watch.feed(sent, 0)[-1].kind >= Kind.REASONING) is content
+    assert (watch.feed(sent, 0)[0][-1].kind >= Kind.REASONING) is content
 
 
 @pytest.mark.parametrize(
@@ -220,7 +220,7 @@ def test_responses_numbers_follow_what_the_client_has_seen():
         Seen(Responses, client_for("AsyncOpenAI/Python 3.76")),
         SAMPLES["responses"](["a"]),
     )
-    frames = watching(Responses)[0].feed(b"".join(sample.opening + sample.content), 0)
+    frames, _ = watching(Responses)[0].feed(b"".join(sample.opening + sample.content), 0)
     error, failed = payloads(Responses.error_frames(FAILURE, seen))
     assert (error["sequence_number"], failed["response"]["id"]) == (0, "resp_r1")
     assert Responses.heartbeat(seen) == COMMENT

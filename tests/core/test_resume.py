@@ -14,7 +14,7 @@ ASKED = REQUEST["messages"]
 
 def continued(*pieces, style="assistant", max_size=1000, **asked):
     transcript = Transcript(style, lambda size: size <= max_size)
-    transcript.note([Frame(b"".join(map(say, pieces)), Kind.TEXT, Stage.OPEN, Chat)])
+    transcript.note([Frame(b"".join(map(say, pieces)), Kind.TEXT, Kind.TEXT, Stage.OPEN, Chat)])
     found = transcript.continuation(REQUEST | asked)
     return found and found._replace(body=json.loads(found.body))
 

@@ -10,7 +10,7 @@ from stallproxy.dialects.payload import encode, sse
 from stallproxy.mock.samples import HALF_ARGUMENTS as HALF
 from stallproxy.mock.samples import PATHS, SAMPLES, bedrock_event, typed
 from stallproxy.relay.endings import Fault
-from stallproxy.relay.refusals import carried_error
+from stallproxy.relay.upstream_errors import carried_error
 from tests.chat import DONE, ROLE, STOP, call, choice, chunk, say, spent
 from tests.core.player import bytewise, play
 

@@ -4,6 +4,7 @@ from bench.simulator.cases import Case
 from bench.simulator.checks import check
 from stallproxy.dialects import Seam, Splicer
 from stallproxy.relay.attempt import Attempt
+from stallproxy.relay.attempts import Attempts
 from stallproxy.relay.clocks import Clocks
 from stallproxy.relay.race import Race, Result
 from stallproxy.relay.relay import Relay
@@ -27,9 +28,9 @@ def test_a_seed_replays_exactly():
         assert Case(seed).play().writes == Case(seed).play().writes
 
 
-def further_wins(self, leader, backup, *, joins, judge=Race.judge):
-    further = joins and backup.content_frames > leader.content_frames
-    return judge(self, leader, backup, joins=joins) or (Result.WON if further else None)
+def further_wins(self, backup, judge=Race._judge):
+    further = self._joins(backup) and backup.attempt.clocks.steps > backup.leader_steps
+    return judge(self, backup) or (Result.WON if further else None)
 
 
 @pytest.mark.parametrize(
@@ -37,10 +38,15 @@ def further_wins(self, leader, backup, *, joins, judge=Race.judge):
     [
         (Clocks, "resume", lambda self, now: setattr(self, "_paused_at", None), "healthy stream"),
         (Splicer, "seam_after", lambda *_: Seam.UNSEEN, "mixed|twice|doubled"),
-        (Race, "judge", further_wins, "unfinished backup won"),
+        (Race, "_judge", further_wins, "unfinished backup won"),
         (Attempt, "release_buffers", lambda self: None, "claim on memory"),
         (Relay, "close", lambda self, now: None, "left open|claim on memory"),
-        (Attempt, "is_spare", property(lambda self: self.began > 0), "more attempts|never ends"),
+        (
+            Attempts,
+            "is_counted",
+            lambda self, attempt: attempt.began == 0,
+            "more attempts|never ends",
+        ),
     ],
     ids=["blames a slow client", "retries after text", "wins early", "leaks", "lingers", "storms"],
 )

@@ -32,7 +32,7 @@ def with_chunk(frame: Frame, chunk: object) -> Frame:
 def own_frame(identity: dict[str, Any], delta: dict[str, Any], kind: Kind) -> Frame:
     choice = {"index": 0, "delta": delta, "finish_reason": None}
     chunk = identity | {"object": "chat.completion.chunk", "choices": [choice]}
-    return Frame(sse(chunk), kind, Stage.OPEN, Chat, identity)
+    return Frame(sse(chunk), kind, kind, Stage.OPEN, Chat, identity)
 
 
 def mirrored(frame: Frame) -> Frame:

@@ -4,21 +4,7 @@ from typing import Any, Final
 
 import msgspec
 
-from stallproxy.dialects.base import (
-    ENDED,
-    OTHER,
-    PROGRESS,
-    REASONING,
-    SEALED_REASONING,
-    STRUCTURE,
-    TEXT,
-    TOOL,
-    Dialect,
-    Flaw,
-    Kind,
-    Seen,
-    Stop,
-)
+from stallproxy.dialects.base import Dialect, Flaw, Kind, Seen, Stage, Stop
 from stallproxy.dialects.errors import error_in
 from stallproxy.dialects.framing import SSEFramer
 from stallproxy.dialects.payload import (
@@ -108,11 +94,11 @@ class Chat(Dialect):
             self._read_usage(chunk.usage)
         if chunk.usage or chunk.choices:
             self.may_end = not chunk.choices  # only the last chunk has usage alone
-        kind = STRUCTURE
+        kind = Kind.STRUCTURE
         for choice in chunk.choices or ():
             if (found := self._read_choice(choice)) > kind:
                 kind = found
-        if chunk.prompt_progress and kind is STRUCTURE:
+        if chunk.prompt_progress and kind is Kind.STRUCTURE:
             kind = self._read_progress(chunk.prompt_progress)
         if chunk.error or chunk.x_groq or chunk.base_resp or chunk.choices is None:
             return self._read_oddity(chunk, data) or kind
@@ -122,18 +108,20 @@ class Chat(Dialect):
     def skips_error(cls, raw: bytes) -> bool:
         return not dig(decode_object(SSEFramer.data(raw)), "error")
 
-    def flaw(self, most: Kind) -> Flaw | None:
-        if (flaw := super().flaw(most)) or self.stage is not ENDED:
+    def flaw(self, highest: Kind) -> Flaw | None:
+        if (flaw := super().flaw(highest)) or self.stage is not Stage.ENDED:
             return flaw
-        if most in (REASONING, SEALED_REASONING):
+        if highest in (Kind.REASONING, Kind.SEALED_REASONING):
             has_no_tokens = self.stop is Stop.PLAIN and self.output_tokens == 0
             return Flaw.ONLY_REASONING if has_no_tokens or not self.finish_reason else None
         is_accounted_for = self.finish_reason or self._has_usage or self._has_audio
-        return None if is_accounted_for or most < TEXT else Flaw.NO_FINISH_REASON
+        return None if is_accounted_for or highest < Kind.TEXT else Flaw.NO_FINISH_REASON
 
-    def awaits_usage(self, most: Kind) -> bool:
-        stops = self.stop is Stop.PLAIN and self.stage < ENDED
-        return stops and most in (REASONING, SEALED_REASONING) and not self.output_tokens
+    def awaits_usage(self, highest: Kind) -> bool:
+        stops = self.stop is Stop.PLAIN and self.stage < Stage.ENDED
+        return (
+            stops and highest in (Kind.REASONING, Kind.SEALED_REASONING) and not self.output_tokens
+        )
 
     def _read_oddity(self, chunk: _Chunk, data: bytes) -> Kind | None:
         """A chunk with a vendor's own keys, or with no choices. None if it is ordinary."""
@@ -148,25 +136,26 @@ class Chat(Dialect):
     def _read_progress(self, progress: object) -> Kind:
         """llama.cpp reports how much of the prompt it has read."""
         done = as_count(dig(progress, "processed")) or 0
-        if done > self._prompt_tokens_done:
-            self._prompt_tokens_done, self.has_worked = done, True
-        return PROGRESS
+        if done <= self._prompt_tokens_done:
+            return Kind.KEEPALIVE
+        self._prompt_tokens_done = done
+        return Kind.PREFILL
 
     def _read_choice(self, choice: _Choice) -> Kind:
-        kind = STRUCTURE
+        kind = Kind.STRUCTURE
         if isinstance(choice.delta, _Delta):
             kind = self._read_delta(choice.delta, choice.index)
         elif choice.delta or any(dig(choice.message, key) for key in ("content", "tool_calls")):
-            kind = self._content(OTHER)
+            kind = self._content(Kind.OTHER)
             self.has_call |= bool(dig(choice.message, "tool_calls"))
         if choice.text:
-            kind = max(kind, self._content(TEXT, choice.text))
-        if kind is TEXT:
+            kind = max(kind, self._content(Kind.TEXT, choice.text))
+        if kind is Kind.TEXT:
             self.in_block = False
             self.patient = self.request.declares_tools  # servers buffer a call unannounced
-        elif kind is TOOL:
+        elif kind is Kind.TOOL:
             self.in_block = self.patient = True
-        elif kind is REASONING or kind is SEALED_REASONING:
+        elif kind is Kind.REASONING or kind is Kind.SEALED_REASONING:
             self.in_block = False
             self.patient = self.request.is_structured  # Ollama pauses before it turns to JSON
         if reason := choice.finish_reason:
@@ -177,48 +166,48 @@ class Chat(Dialect):
         return kind
 
     def _read_delta(self, delta: _Delta, choice: int | str | None) -> Kind:
-        kind = STRUCTURE
+        kind = Kind.STRUCTURE
         if reasoning := delta.reasoning or delta.reasoning_content or delta.reasoning_text:
-            kind = self._content(REASONING, reasoning)
+            kind = self._content(Kind.REASONING, reasoning)
         if delta.reasoning_details:
             kind = max(kind, self._read_details(delta.reasoning_details, counted=bool(reasoning)))
         if delta.reasoning_opaque or delta.thinking_blocks:
-            kind = self._content(SEALED_REASONING)
+            kind = self._content(Kind.SEALED_REASONING)
         if isinstance(delta.content, list):
             kind = max([kind, *map(self._read_part, delta.content)])
         elif delta.content:
-            kind = self._content(TEXT, delta.content)
+            kind = self._content(Kind.TEXT, delta.content)
         if delta.refusal or delta.audio or delta.images or delta.annotations:
-            kind = self._content(OTHER, delta.refusal or None)
+            kind = self._content(Kind.OTHER, delta.refusal or None)
             self._has_audio |= bool(delta.audio)
         if delta.executed_tools:
-            kind = self._content(OTHER)
+            kind = self._content(Kind.OTHER)
         if delta.tool_calls or delta.function_call:
             calls = delta.tool_calls or [{"function": delta.function_call}]
             for call in calls if isinstance(calls, list) else [calls]:
                 if self._read_call(call, choice):
-                    kind, self.has_call = TOOL, True
+                    kind, self.has_call = Kind.TOOL, True
         return kind
 
     def _read_details(self, details: object, *, counted: bool) -> Kind:
         if not isinstance(details, list):
-            return self._content(OTHER)
+            return self._content(Kind.OTHER)
         if any(dig(detail, "signature") or dig(detail, "data") for detail in details):
-            return self._content(SEALED_REASONING)
+            return self._content(Kind.SEALED_REASONING)
         text = "".join(as_text(dig(d, "text") or dig(d, "summary")) or "" for d in details)
         if text and any(str(dig(d, "format")).startswith("anthropic") for d in details):
-            return self._content(SEALED_REASONING, text)  # its signature comes at the end
-        return self._content(REASONING, text) if text and not counted else STRUCTURE
+            return self._content(Kind.SEALED_REASONING, text)  # its signature comes at the end
+        return self._content(Kind.REASONING, text) if text and not counted else Kind.STRUCTURE
 
     def _read_part(self, part: object) -> Kind:
         """Mistral sends content as a list of typed parts."""
         name = dig(part, "type")
         if name not in ("text", "thinking"):
-            return self._content(OTHER)
+            return self._content(Kind.OTHER)
         if not (value := dig(part, name)):
-            return STRUCTURE
+            return Kind.STRUCTURE
         self.patient = name == "text" and self.request.declares_tools
-        return self._content(OTHER if name == "text" else SEALED_REASONING, value)
+        return self._content(Kind.OTHER if name == "text" else Kind.SEALED_REASONING, value)
 
     def _read_call(self, call: Any, choice: int | str | None) -> bool:
         """Whether this piece of a call is content."""
@@ -229,7 +218,7 @@ class Chat(Dialect):
                 self.arguments.feed((choice or 0, as_key(call.get("index")) or 0), arguments)
             elif not (function.get("name") or call.get("id")):
                 return False
-        self._content(TOOL, arguments)
+        self._content(Kind.TOOL, arguments)
         return True
 
     def _read_usage(self, usage: object) -> None:
@@ -254,7 +243,7 @@ def _only_annotates(choice: _Choice, kind: Kind) -> bool:
     """Citations may follow a finish reason without taking it back."""
     delta = choice.delta
     return (
-        kind is OTHER
+        kind is Kind.OTHER
         and isinstance(delta, _Delta)
         and bool(delta.annotations)
         and not delta.content

@@ -38,14 +38,14 @@ class Splicer:
 
     def seam_after(self, frames: list[Frame], seen: Seen) -> Seam | None:
         """Take note of frames that have gone out. None if nothing can be joined on any more."""
-        if seen.most is Kind.KEEPALIVE:
+        if seen.highest is Kind.KEEPALIVE:
             return Seam.UNSEEN
         if not self._splices(seen) or seen.stage is not Stage.OPEN:
             return None
         can_resume = self._transcript is not None and self._transcript.note(frames)
-        if seen.most is Kind.TEXT and can_resume:
+        if seen.highest is Kind.TEXT and can_resume:
             return Seam.RESUME
-        return Seam.SPLICE if seen.most <= Kind.REASONING else None
+        return Seam.SPLICE if seen.highest <= Kind.REASONING else None
 
     def continuation(self, body: bytes | bytearray) -> Continuation | None:
         """The request that resumes the answer, or None if this one cannot be resumed."""
@@ -54,18 +54,18 @@ class Splicer:
 
     def splice(self, seen: Seen, resumed: Continuation | None) -> "Splice | None":
         """What rewrites the next attempt's frames, if they need it."""
-        if seen.most is Kind.KEEPALIVE:  # but a heartbeat may have named the stream
+        if seen.highest is Kind.KEEPALIVE:  # but a heartbeat may have named the stream
             named = seen.dialect.splices and seen.identity
             return Splice(seen.identity, keeps_role=True) if named else None
         overlap = Overlap(resumed.echo, resumed.whitespace) if resumed else None
-        after_reasoning = seen.most >= Kind.REASONING or self._has_noticed
+        after_reasoning = seen.highest >= Kind.REASONING or self._has_noticed
         return Splice(seen.identity, after_reasoning=after_reasoning, overlap=overlap)
 
     def notice(self, words: str, seen: Seen, request_id: str) -> Frame | None:
         """A line of ours among the reasoning. It is no content, so it takes no seam away."""
         if not self._splices(seen):
             return None
-        self._has_noticed, first = True, seen.most is Kind.KEEPALIVE
+        self._has_noticed, first = True, seen.highest is Kind.KEEPALIVE
         text = f"{'' if first else PARAGRAPH}[stallproxy: {words}]"
         delta = {"role": "assistant"} if first else {}
         delta |= {"reasoning": text, "reasoning_content": text}

@@ -1,0 +1,277 @@
+"""The states in which an attempt reads its reply's body.
+
+    Body ──head──► Sniffing ──it is a stream──► Streaming
+                      └──the relay takes it as it is──► Passthrough
+
+A state never changes its attempt. It returns what it found: the next state, an ending, or None.
+"""
+
+from dataclasses import dataclass
+from typing import Final, TypeAlias
+
+from stallproxy.config.policy import Policy
+from stallproxy.config.units import OFF
+from stallproxy.dialects.base import Dialect, Frame
+from stallproxy.dialects.inflate import SLICE, CorruptError, Inflater
+from stallproxy.dialects.request import Request
+from stallproxy.dialects.shape import ErrorDocument, Head, NotAStream, Shape, error_body, shape_of
+from stallproxy.relay import clocks as allow
+from stallproxy.relay.budget import Claim
+from stallproxy.relay.clocks import Clocks
+from stallproxy.relay.endings import BLANK, WHOLE, Ending, not_a_stream, truncated
+from stallproxy.relay.route import Route
+from stallproxy.relay.upstream_errors import error_document, http_error
+from stallproxy.relay.watch import Watch
+
+Step: TypeAlias = "Body | Ending | None"
+_FRAME_OVERHEAD: Final = 128
+"""The memory that a frame takes beyond its bytes."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Context:
+    """What every state of one attempt reads the body by."""
+
+    route: Route
+    policy: Policy
+    dialect: type[Dialect]
+    request: Request
+    clocks: Clocks
+    claim: Claim
+    continues: bool
+    """The client has text from an earlier attempt, so this one may have nothing to add."""
+
+
+class Body:
+    """No head has come yet. The other states change what they need of this one."""
+
+    __slots__ = ()
+
+    @property
+    def verdict(self) -> Ending | None:
+        """The ending, where it is clear before the attempt has ended."""
+        return None
+
+    @property
+    def has_backlog(self) -> bool:
+        """It has more to do with the bytes that it has, so the socket should not be read."""
+        return False
+
+    @property
+    def size(self) -> int:
+        """The memory in what is waiting to be taken."""
+        return 0
+
+    def feed(self, data: bytes, now: float) -> Step:
+        return None
+
+    def close(self, broken: str | None, now: float) -> Step:
+        """No more will come. `broken` says how the body ended, if not as HTTP says it should."""
+        return None
+
+    def cut(self, ending: Ending) -> Ending:
+        """The ending that it has if it is ended from outside."""
+        return ending
+
+    def take_bytes(self) -> bytes:
+        return b""
+
+    def take_frames(self) -> list[Frame]:
+        return []
+
+    def release_buffers(self) -> None:
+        self.take_bytes()
+
+
+class _Unframed(Body):
+    """Keeps bytes as they came, under the timeouts of a body that is no stream."""
+
+    def __init__(self, head: Head, context: Context) -> None:
+        self._head = head
+        self._context = context
+        self._bytes = bytearray()
+        self._is_padding = context.request.wants_document and head.watchable and not head.encoding
+        """The body should be a JSON document, and is nothing but whitespace so far."""
+
+    def feed(self, data: bytes, now: float) -> Step:
+        self._bytes += data
+        if self._is_padding and data.strip():
+            self._is_padding = False
+            self._allow_for_body(now)
+        return None
+
+    def take_bytes(self) -> bytes:
+        taken = bytes(self._bytes)
+        self._bytes.clear()
+        return taken
+
+    def _allow_for_body(self, now: float) -> None:
+        allowances = allow.for_padding if self._is_padding else allow.for_body
+        self._context.clocks.allow(allowances(self._context.policy), now)
+
+
+class Sniffing(_Unframed):
+    """Keeps the body's first bytes, until they show what the reply is.
+
+    A reply that is no stream stays here with its verdict, until the relay has decided on it.
+    """
+
+    def __init__(self, head: Head, context: Context, now: float) -> None:
+        super().__init__(head, context)
+        self._verdict: Ending | None = None
+        self.until = OFF
+        """When the client's own timer needs the head, whatever the body turns out to be."""
+        may_be_stream = head.watchable and context.request.wants_stream
+        if self.is_error:
+            context.clocks.restart_progress(now)
+            context.clocks.allow(allow.for_last_bytes(context.policy), now)
+        elif not may_be_stream:
+            self._allow_for_body(now)
+        if head.watchable and context.request.wants_document:
+            self.until = now + context.policy.heartbeat
+
+    @property
+    def is_error(self) -> bool:
+        """The status is an error, and the body may say more."""
+        return self._head.status >= 300
+
+    @property
+    def verdict(self) -> Ending | None:
+        return self._verdict
+
+    def feed(self, data: bytes, now: float) -> Step:
+        super().feed(data, now)
+        return self._sniff(now, complete=False)
+
+    def close(self, broken: str | None, now: float) -> Step:
+        return self._sniff(now, complete=True, broken=broken)
+
+    def give_up(self, now: float) -> None:
+        """Go by the body so far."""
+        if self.is_error:
+            self._sniff(now, complete=True)
+        else:
+            self._verdict = WHOLE
+
+    def _sniff(self, now: float, *, complete: bool, broken: str | None = None) -> Step:
+        head, context = self._head, self._context
+        if self._verdict:
+            return None
+        start = bytes(self._bytes)
+        if self.is_error:
+            if (body := error_body(head, start, complete)) is not None:
+                self._verdict = http_error(head, body, from_fallback=context.route.is_fallback)
+            return None
+        match shape_of(head, start, context.dialect, context.request, complete):
+            case Shape.OTHER | Shape.BLANK if broken:
+                return truncated(broken)
+            case Shape.OTHER:
+                self._verdict = WHOLE
+            case Shape.BLANK:
+                return BLANK
+            case NotAStream(got, quote):
+                return not_a_stream(got, quote)
+            case ErrorDocument(error):
+                return error_document(error)
+            case type() as dialect:
+                return Streaming(dialect, head.encoding, context, now)
+        return None
+
+
+class Streaming(Body):
+    """Inflates the body if need be, and has a `Watch` cut it into frames."""
+
+    __slots__ = ("_claim", "_clocks", "_frames", "_has_backlog", "_inflater", "_size", "watch")
+
+    def __init__(self, dialect: type[Dialect], encoding: str, context: Context, now: float) -> None:
+        reader = dialect(context.request)
+        context.clocks.allow(allow.for_stream(context.policy, patient=reader.patient), now)
+        self.watch = Watch(
+            reader,
+            context.policy,
+            context.clocks,
+            continues=context.continues,
+            always_gives_reason=context.route.always_gives_reason,
+        )
+        self._clocks = context.clocks
+        self._claim = context.claim
+        self._inflater = Inflater(encoding) if encoding else None
+        self._has_backlog = False
+        self._frames: list[Frame] = []
+        self._size = 0
+
+    @property
+    def verdict(self) -> Ending | None:
+        return self.watch.verdict() if self.watch.reader.error else None
+
+    @property
+    def has_backlog(self) -> bool:
+        return self._has_backlog
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def feed(self, data: bytes, now: float) -> Step:
+        if self._inflater:
+            try:
+                data = self._inflate(self._inflater, data, now)
+            except CorruptError as error:
+                return self._keep(*self.watch.close(now, broken=str(error)))
+        if not data:
+            return None
+        frames, ending = self.watch.feed(data, now)
+        self._frames += frames
+        self._size += len(data) + _FRAME_OVERHEAD * len(frames)
+        return ending
+
+    def close(self, broken: str | None, now: float) -> Step:
+        # It takes both signs, since some servers never write their encoding's trailer.
+        in_mid_member = self._inflater is not None and self._inflater.in_mid_member
+        if in_mid_member and self.watch.half_frame:
+            broken = broken or "its compressed body was cut short"
+        return self._keep(*self.watch.close(now, broken=broken))
+
+    def cut(self, ending: Ending) -> Ending:
+        return self._keep(*self.watch.cut(ending))
+
+    def take_frames(self) -> list[Frame]:
+        frames = self._frames
+        self._frames = []
+        self._size = 0
+        if self.watch.half_frame or self._claim.size:
+            self._claim.force(len(self.watch.half_frame))
+        return frames
+
+    def release_buffers(self) -> None:
+        self._inflater = None
+        self._has_backlog = False
+        self.watch.half_frame.clear()
+        self.take_frames()
+
+    def _inflate(self, inflater: Inflater, data: bytes, now: float) -> bytes:
+        """Take one slice. One read may inflate a thousandfold, and other streams must run."""
+        inflater.feed(data)
+        plain = inflater.read()
+        self._has_backlog = len(plain) >= SLICE or inflater.has_input
+        self._clocks.heard(now)
+        return plain
+
+    def _keep(self, frames: list[Frame], ending: Ending) -> Ending:
+        self._frames += frames
+        return ending
+
+
+class Passthrough(_Unframed):
+    """The body is relayed as it comes."""
+
+    def __init__(self, head: Head, context: Context, now: float) -> None:
+        super().__init__(head, context)
+        self._allow_for_body(now)
+
+    @property
+    def verdict(self) -> Ending:
+        return WHOLE
+
+    def close(self, broken: str | None, now: float) -> Step:
+        return truncated(broken) if broken else WHOLE

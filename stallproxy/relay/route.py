@@ -1,0 +1,59 @@
+"""What a relay needs to know of an upstream from other requests, and what it tells them."""
+
+from typing import NamedTuple, Protocol
+
+from stallproxy.relay.clocks import Allowances, Period, Waits
+from stallproxy.relay.endings import Ending
+
+
+class Lesson(NamedTuple):
+    """What an attempt that has ended teaches about its upstream and model."""
+
+    ending: Ending
+    status: int | None
+    waits: dict[Period, Waits] | None
+    """The longest waits of a healthy answer."""
+    dialect: str
+    gave_reason: bool | None
+    """Whether an answer that ended in the regular way had a finish reason."""
+
+
+class Route(Protocol):
+    """An upstream that this request may go to."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def is_fallback(self) -> bool: ...
+
+    @property
+    def model(self) -> str | None:
+        """The model that it is asked for."""
+
+    # Attempts
+
+    def is_barred(self, now: float) -> bool:
+        """Whether it is in an outage, which retries would only multiply."""
+
+    def note_retry(self, now: float) -> None:
+        """A retry has been planned for it, which may be the trial that a barred upstream gets."""
+
+    def begin(self, attempt: object) -> None: ...
+
+    def end(self, attempt: object, lesson: Lesson, now: float) -> None: ...
+
+    def always_gives_reason(self, dialect: str) -> bool:
+        """Whether enough of its last whole answers had a finish reason that a missing one tells."""
+
+    # Backups
+
+    def suspicious_waits(self, allowances: Allowances) -> tuple[float, float]:
+        """The waits for any byte and for content that its healthy streams do not have."""
+
+    def allows_backup(self, *, joins: bool) -> bool:
+        """Whether its budget has room for a backup, which `joins` the reply or restarts it."""
+
+    def note_backup(self) -> None: ...
+
+    def note_win(self, *, joins: bool) -> None: ...
