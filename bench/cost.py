@@ -69,6 +69,7 @@ OTHERS = {
 }
 LIGHTER = {"litellm": 1 / 16}
 """The share of the streams, for a proxy that one core could not carry at the full load."""
+_RECORDS_WRITTEN = 0.5
 
 
 def launcher(name: str, core: list[str], tls: bool) -> Launcher:
@@ -102,6 +103,15 @@ async def first_token(bench: Bench, port: int, size: int, times: int) -> float:
     return statistics.median(waits)
 
 
+async def short_request(bench: Bench, proxy: Running, clients: int = 4, each: int = 150) -> float:
+    """The CPU time for a request of 2 KB and a stream of ten events, with its record."""
+    await asyncio.sleep(_RECORDS_WRITTEN)
+    before = proxy.cpu_seconds
+    await asyncio.gather(*(bench.ask_in_turn(proxy.url.port or 0, each) for _ in range(clients)))
+    await asyncio.sleep(_RECORDS_WRITTEN)
+    return (proxy.cpu_seconds - before) / (clients * each)
+
+
 async def measure(
     origin: Bench, launch: Launcher, streams: int, rate: float, seconds: float
 ) -> Figures:
@@ -125,6 +135,7 @@ async def measure(
         for label, size, times in (("2 KB", 2000, 100), ("1 MB", 10**6, 20)):
             waits = [await first_token(bench, at, size, times) for at in (port, bench.port)]
             figures[f"Added before the first token, {label}, ms"] = (waits[0] - waits[1]) * 1000
+        figures["CPU for each short request, µs"] = await short_request(bench, proxy) * 1e6
         return figures
 
 

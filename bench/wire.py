@@ -21,6 +21,8 @@ _CALL = {"index": 0, "function": {"arguments": '["<%.6f>\\n"]'}}
 ARGUMENTS = chat_chunk({"tool_calls": [_CALL]}, **_NAMES)
 END = chat_chunk({}, "stop") + b"data: [DONE]\n\n"
 _HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+SHORT_STREAM = 10
+_LAST_CHUNK = b"0\r\n\r\n"
 _SENT_AT = re.compile(rb"<([0-9.]+)>")
 _LENGTH = re.compile(rb"(?i)content-length: *([0-9]+)")
 
@@ -38,8 +40,8 @@ def request(size: int = 2000) -> bytes:
 class Stream(asyncio.Protocol):
     """The origin's end. It answers a request with a head and a first event."""
 
-    def __init__(self, streams: list["Stream"], event: bytes) -> None:
-        self._streams, self._event = streams, event
+    def __init__(self, bench: "Bench") -> None:
+        self._bench = bench
         self._head = b""
         self._missing: int | None = None
         self.sent_at = 0.0
@@ -60,20 +62,28 @@ class Stream(asyncio.Protocol):
         self._missing -= len(data)
         if self._missing <= 0:
             self._missing = None
-            self.transport.write(_HEAD)
-            self.emit()
-            self._streams.append(self)
+            self._answer()
 
     def emit(self) -> None:
         self.sent_at = perf_counter()
-        self._chunk(self._event % self.sent_at)
+        self.transport.write(_chunk(self._bench.event % self.sent_at))
 
     def finish(self) -> None:
-        self._chunk(END)
-        self._chunk(b"")
+        self.transport.write(_chunk(END))
+        self.transport.write(_LAST_CHUNK)
 
-    def _chunk(self, data: bytes) -> None:
-        self.transport.write(b"%x\r\n%s\r\n" % (len(data), data))
+    def _answer(self) -> None:
+        if self._bench.answers_at_once:
+            events = self._bench.event % perf_counter() * SHORT_STREAM
+            self.transport.write(_HEAD + _chunk(events + END) + _LAST_CHUNK)
+        else:
+            self.transport.write(_HEAD)
+            self.emit()
+            self._bench.streams.append(self)
+
+
+def _chunk(data: bytes) -> bytes:
+    return b"%x\r\n%s\r\n" % (len(data), data)
 
 
 class Reader(asyncio.Protocol):
@@ -103,7 +113,8 @@ class Reader(asyncio.Protocol):
 
 class Bench:
     def __init__(self, tls: SSLContext | None = None, event: bytes = TEXT) -> None:
-        self._tls, self._event = tls, event
+        self._tls, self.event = tls, event
+        self.answers_at_once = False
         self.streams: list[Stream] = []
         self.readers: list[Reader] = []
         self.delays: list[float] = []
@@ -111,7 +122,7 @@ class Bench:
     async def __aenter__(self) -> "Bench":
         loop = asyncio.get_running_loop()
         self._server = await loop.create_server(
-            lambda: Stream(self.streams, self._event), "127.0.0.1", 0, backlog=4096, ssl=self._tls
+            lambda: Stream(self), "127.0.0.1", 0, backlog=4096, ssl=self._tls
         )
         self.port: int = self._server.sockets[0].getsockname()[1]
         return self
@@ -150,6 +161,17 @@ class Bench:
             await asyncio.sleep(0.001)
         await self.received(total)
         return total
+
+    async def ask_in_turn(self, port: int, count: int) -> None:
+        """That many requests on one connection. Each gets a whole short stream at once."""
+        self.answers_at_once = True
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        asking = request()
+        for _ in range(count):
+            writer.write(asking)
+            reply = await reader.readuntil(b"\r\n" + _LAST_CHUNK)
+            assert len(_SENT_AT.findall(reply)) == SHORT_STREAM, reply
+        writer.close()
 
     async def received(self, count: int) -> None:
         async with asyncio.timeout(120):  # a lost event ends the run here
