@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Final
 
 import prometheus_client as prometheus
@@ -11,10 +12,12 @@ from prometheus_client.registry import Collector
 from stallproxy.relay.endings import Fault
 from stallproxy.relay.race import Result
 from stallproxy.trail.conventions import operation_of, provider_of
-from stallproxy.trail.record import Outcome, Record
+from stallproxy.trail.record import SERVED, Outcome, Record, Try
 
 MEDIA_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 MAX_MODELS: Final = 50
+_BATCH: Final = 32
+_SUCCESSES: Final = (Outcome.OK, Outcome.RECOVERED)
 _SECONDS: Final = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640, 1280)
 _GEN_AI: Final = ("gen_ai_request_model", "gen_ai_operation_name", "gen_ai_provider_name")
 _TOKENS: Final = tuple(4**power for power in range(11))
@@ -37,6 +40,7 @@ class Metrics(Collector):
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self._gauges = gauges
         self._models: set[str] = set()
+        self._uncounted: list[Record] = []
         self._registry = prometheus.CollectorRegistry()
         self._registry.register(self)
         prometheus.ProcessCollector(registry=self._registry)
@@ -52,7 +56,7 @@ class Metrics(Collector):
         )
         self._first = self._histogram(
             "gen_ai_server_time_to_first_token_seconds",
-            "The wait for content, retries included",
+            "A successful reply's wait for content, retries included",
             *_GEN_AI,
         )
         self._gap = self._histogram(
@@ -75,25 +79,13 @@ class Metrics(Collector):
             self._backups.labels(result)
 
     def add(self, record: Record) -> None:
-        self._requests.labels(record.outcome).inc()
-        for each in record.tries:
-            refused = "refused" if (each.status or 0) >= 400 else "ok"
-            self._attempts.labels(each.upstream, "fault" if each.fault else refused).inc()
-            if each.fault:
-                self._faults.labels(each.fault).inc()
-            if each.race:
-                self._backups.labels(each.race).inc()
-        model = self._model(record)
-        gen_ai = (model, operation_of(record), provider_of(record))
-        self._duration.labels(*gen_ai, _error_type(record)).observe(record.duration_ms / 1000)
-        if record.first_content_ms is not None:
-            self._first.labels(*gen_ai).observe(record.first_content_ms / 1000)
-        if record.longest_gap_ms is not None:
-            self._gap.labels(model).observe(record.longest_gap_ms / 1000)
-        if record.output_tokens is not None:
-            self._tokens.labels(*gen_ai, "output").observe(record.output_tokens)
+        """Counting many together is much cheaper, and only a scrape can tell the difference."""
+        self._uncounted.append(record)
+        if len(self._uncounted) >= _BATCH:
+            self._catch_up()
 
     def text(self) -> bytes:
+        self._catch_up()
         return prometheus.generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
@@ -105,6 +97,41 @@ class Metrics(Collector):
         for sink, count in now.dropped.items():
             dropped.add_metric([sink], count)
         yield dropped
+
+    def _catch_up(self) -> None:
+        records, self._uncounted = self._uncounted, []
+        for record in records:
+            self._count(record)
+
+    def _count(self, record: Record) -> None:
+        self._requests.labels(record.outcome).inc()
+        for each in record.tries:
+            self._count_attempt(each)
+        labels = (self._model(record), operation_of(record), provider_of(record))
+        if record.output_tokens is not None:
+            self._tokens.labels(*labels, "output").observe(record.output_tokens)
+        # A kept answer took no time upstream, and a WebSocket lasts as long as its client likes.
+        if record.restart != SERVED and record.status != HTTPStatus.SWITCHING_PROTOCOLS:
+            self._time(record, labels)
+
+    def _count_attempt(self, attempt: Try) -> None:
+        if attempt.fault:
+            result = "fault"
+            self._faults.labels(attempt.fault).inc()
+        elif attempt.status and attempt.status >= 400:
+            result = "refused"
+        else:
+            result = "ok"
+        self._attempts.labels(attempt.upstream, result).inc()
+        if attempt.race:
+            self._backups.labels(attempt.race).inc()
+
+    def _time(self, record: Record, labels: tuple[str, str, str]) -> None:
+        self._duration.labels(*labels, _error_type(record)).observe(record.duration_ms / 1000)
+        if record.first_content_ms is not None and record.outcome in _SUCCESSES:
+            self._first.labels(*labels).observe(record.first_content_ms / 1000)
+        if record.longest_gap_ms is not None:
+            self._gap.labels(labels[0]).observe(record.longest_gap_ms / 1000)
 
     def _model(self, record: Record) -> str:
         """Clients choose these, so only so many get a label, and none that was refused."""
@@ -124,4 +151,4 @@ class Metrics(Collector):
 def _error_type(record: Record) -> str:
     if record.outcome is Outcome.FAILED:
         return record.fault or "rejected"
-    return "" if record.outcome in (Outcome.OK, Outcome.RECOVERED) else record.outcome
+    return "" if record.outcome in _SUCCESSES else record.outcome

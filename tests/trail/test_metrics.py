@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 import pytest
@@ -6,6 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from stallproxy.mock.server import Then, head
 from stallproxy.trail.conventions import operation_of, provider_of
 from stallproxy.trail.metrics import MAX_MODELS, Gauges, Metrics
+from stallproxy.trail.record import Outcome
 from tests.chat import DONE, REQUEST, STOP, say, spent
 from tests.trail.records import record
 
@@ -96,3 +98,23 @@ def test_the_operation(dialect, path, operation):
 )
 def test_the_provider(dialect, upstream, provider):
     assert provider_of(record(dialect=dialect, upstream=upstream)) == provider
+
+
+@pytest.mark.parametrize(
+    ("fields", "timings"),
+    [
+        ({}, {"request_duration", "time_to_first_token", "longest_gap"}),
+        ({"outcome": "failed"}, {"request_duration", "longest_gap"}),
+        ({"outcome": "client_gone"}, {"request_duration", "longest_gap"}),
+        ({"restart": "served"}, set()),
+        ({"status": 101}, set()),
+    ],
+)
+def test_which_requests_count_in_which_timing(fields, timings):
+    metrics = Metrics(lambda: Gauges(0, 0, 0, {}))
+    outcome = Outcome(fields.get("outcome", "ok"))
+    metrics.add(record(first_content_ms=1, longest_gap_ms=1, **fields | {"outcome": outcome}))
+    found = samples(metrics.text())
+    pattern = r"(?:gen_ai_server|stallproxy)_(\w+)_seconds_count"
+    assert set(re.findall(pattern, " ".join(key[0] for key in found))) == timings
+    assert found["stallproxy_requests_total", outcome] == 1
