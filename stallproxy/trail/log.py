@@ -14,6 +14,8 @@ from stallproxy.trail.outbox import Outbox
 from stallproxy.trail.record import Record
 
 _log: Final = structlog.get_logger()
+_ATOMIC_WRITE: Final = 4096
+"""Up to this size, no other process that shares the pipe can land inside a write."""
 _FOR_PEOPLE: Final = (
     "status",
     "outcome",
@@ -68,10 +70,18 @@ class Log:
     def _write(self, events: list[EventDict]) -> None:
         if self._warning:
             events, self._warning = [*events, self._warning], None
+        text = b""
         for event in events:
             line = f"{self._line(event)}\n".encode(errors="backslashreplace")
-            while line:
-                line = line[os.write(self._descriptor, line) :]
+            if len(text) + len(line) > _ATOMIC_WRITE:
+                self._write_all(text)
+                text = b""
+            text += line
+        self._write_all(text)
+
+    def _write_all(self, text: bytes) -> None:
+        while text:
+            text = text[os.write(self._descriptor, text) :]
 
     def _line(self, event: EventDict) -> object:
         moment = event["timestamp"]
@@ -99,10 +109,13 @@ class _Bridge(logging.Handler):
         if type(error).__module__ == "aiohttp.http_exceptions":
             # Its text quotes the offending line, which may hold a key.
             _log.warning("a client sent invalid HTTP", error=type(error).__name__)
-        elif not _is_about_an_abandoned_connect(record.getMessage(), error):
+        elif not _is_noise(record.getMessage(), error):
             _log.log(level, record.getMessage(), logger=record.name, exc_info=error)
 
 
-def _is_about_an_abandoned_connect(message: str, error: BaseException | None) -> bool:
-    """uvloop calls it fatal when a connect is cancelled just as its TLS handshake ends."""
+def _is_noise(message: str, error: BaseException | None) -> bool:
+    # asyncio says this of its own TLS inside TLS, when that is closed while it is paused.
+    if message.startswith("returning true from eof_received()"):
+        return True
+    # uvloop calls it fatal when a connect is cancelled just as its TLS handshake ends.
     return message.startswith("Fatal error on SSL") and "the handler is closed" in str(error)

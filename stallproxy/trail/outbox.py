@@ -2,14 +2,14 @@
 
 import queue
 import threading
-import time
 from collections.abc import Callable
 from typing import Final, Generic, TypeVar
 
 T = TypeVar("T")
 CAPACITY: Final = 10_000
 _BATCH: Final = 500
-_GATHERING: Final = 0.02
+_GATHERING: Final = 0.2
+"""How long the thread rests after a batch. Each time that it wakes, the loop has to give way."""
 
 
 class Outbox(Generic[T]):
@@ -31,21 +31,29 @@ class Outbox(Generic[T]):
         self._on_close = on_close
         self._capacity = capacity
         self._has_warned = False
+        self._is_closing = False
         self._lock = threading.Lock()
+        self._is_wanted = threading.Event()
+        """Ends the thread's rest, because a batch is full or the outbox is closing."""
         self._queue: queue.SimpleQueue[T | None] = queue.SimpleQueue()
         # A daemon, since it may be blocked for good when the process wants to exit.
         self._thread = threading.Thread(target=self._run, args=[warm_up], daemon=True)
         self._thread.start()
 
     def put(self, item: T) -> None:
-        if self._queue.qsize() < self._capacity:
-            self._queue.put(item)
-        else:
+        waiting = self._queue.qsize()
+        if waiting >= self._capacity:
             self._drop(1, "its queue is full")
+            return
+        self._queue.put(item)
+        if waiting >= _BATCH:
+            self._is_wanted.set()
 
     def close(self, timeout: float = 2.0) -> None:
         """Deliver what is queued, unless that takes too long."""
+        self._is_closing = True
         self._queue.put(None)
+        self._is_wanted.set()
         self._thread.join(timeout)
         if self._thread.is_alive():
             self._drop(self._queue.qsize() - 1, "it was still blocked at shutdown")
@@ -54,9 +62,6 @@ class Outbox(Generic[T]):
         if warm_up:
             self._attempt([])
         while (item := self._queue.get()) is not None:
-            # Waking for each item of a burst slows the loop, but a short queue has no room to wait.
-            if self._queue.qsize() < _BATCH < self._capacity:
-                time.sleep(_GATHERING)
             batch = [item]
             while len(batch) < _BATCH and not self._queue.empty():
                 if (item := self._queue.get()) is None:
@@ -65,7 +70,15 @@ class Outbox(Generic[T]):
                 batch.append(item)
             self._attempt(batch)
             del batch, item  # or they would stay in memory until the next one comes
+            self._rest()
         self._on_close()
+
+    def _rest(self) -> None:
+        """An item that comes alone is delivered at once, and those of a burst together."""
+        has_room_to_wait = self._queue.qsize() < _BATCH < self._capacity
+        if has_room_to_wait and not self._is_closing:
+            self._is_wanted.wait(_GATHERING)
+        self._is_wanted.clear()
 
     def _attempt(self, batch: list[T]) -> None:
         try:
