@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import random
-import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from email.utils import formatdate
@@ -36,7 +35,7 @@ from stallproxy.upstream.redirects import Mount
 from stallproxy.upstream.routing import Route
 from stallproxy.upstream.targets import Incoming
 
-_JITTER: Final = random.Random()
+_RANDOM: Final = random.Random()
 _REQUIRED: Final = {
     401: {"WWW-Authenticate": 'X-Stallproxy-Token realm="stallproxy"'},
     426: {"Upgrade": "HTTP/1.1", "Connection": "Upgrade"},
@@ -49,8 +48,9 @@ class Exchange:
     def __init__(self, http: web.BaseRequest, shared: Shared) -> None:
         self.writer = Writer(http)
         client = client_for(http.headers.get("User-Agent", "")).name
-        self.recording = Recording(secrets.token_hex(8), http.path, time(), clock.now(), client)
-        self.writer.peer.request_id = self.recording.request_id
+        request_id = _RANDOM.randbytes(8).hex()
+        self.recording = Recording(request_id, http.path, time(), clock.now(), client)
+        self.writer.peer.request_id = request_id
         self.write = self.writer.send
         self._http, self._shared = http, shared
         self._claims = Claims(shared.budget)
@@ -122,7 +122,7 @@ class Exchange:
             policy=policy,
             routes=list(routes),
             claims=self._claims,
-            random=_JITTER,
+            random=_RANDOM,
             now=clock.now(),
         )
         self.writer.peer.on_paused = lambda paused: self._tell(relay.on_client_paused, paused)
@@ -221,6 +221,9 @@ class Exchange:
         if not head.wall_time:  # the reply is the proxy's own, so RFC 9110 asks these of it
             head.headers.update({"Date": formatdate(usegmt=True)} | _REQUIRED.get(head.status, {}))
         self.recording.status = head.status
+        if self._relay:  # the first frames, and often the last, follow in this turn of the loop
+            self.writer.gather()
+            asyncio.get_running_loop().call_soon(self.writer.release)
         self.writer.start(head, closes=self._shared.draining or not self._http.content.at_eof())
 
     def end(self) -> None:

@@ -19,7 +19,7 @@ class Writer(web.StreamResponse):
     """The reply to one request. aiohttp takes it for a response that has nothing left to send."""
 
     __slots__ = (
-        "_ends_by_close", "_has_body", "_http", "_in_chunks", "_is_whole", "_resets",
+        "_ends_by_close", "_gathered", "_has_body", "_http", "_in_chunks", "_is_whole", "_resets",
         "_transport", "head", "peer",
     )  # fmt: skip
 
@@ -33,6 +33,16 @@ class Writer(web.StreamResponse):
         self._http, self._transport = http, http.transport
         self._has_body = self._in_chunks = self._ends_by_close = False
         self._is_whole = self._resets = False
+        self._gathered: list[bytes] | None = None
+
+    def gather(self) -> None:
+        """Keep what is written until `release`, so that it takes one system call and one packet."""
+        self._gathered = []
+
+    def release(self) -> None:
+        gathered, self._gathered = self._gathered, None
+        if gathered:
+            self._put(b"".join(gathered))
 
     def start(self, head: Head, *, closes: bool = False) -> None:
         http, self.head = self._http, head
@@ -56,8 +66,8 @@ class Writer(web.StreamResponse):
         self._put("\r\n".join([*lines, "", ""]).encode(errors="surrogateescape"))
 
     def send(self, data: bytes) -> None:
-        if data and self._has_body and not self._transport.is_closing():
-            self._transport.write(b"%x\r\n%s\r\n" % (len(data), data) if self._in_chunks else data)
+        if data and self._has_body:
+            self._put(b"%x\r\n%s\r\n" % (len(data), data) if self._in_chunks else data)
 
     def end(self) -> None:
         self._is_whole = True
@@ -72,6 +82,7 @@ class Writer(web.StreamResponse):
 
     async def flushed(self) -> None:
         """Wait until the kernel has the last byte: a shutdown would lose any that are ours."""
+        self.release()
         transport = self._transport
         if not transport.is_closing() and transport.get_write_buffer_size():
             transport.set_write_buffer_limits(0)
@@ -85,7 +96,9 @@ class Writer(web.StreamResponse):
             sockets.reset(transport)
 
     def _put(self, data: bytes) -> None:
-        if not self._transport.is_closing():
+        if self._gathered is not None:
+            self._gathered.append(data)
+        elif not self._transport.is_closing():
             self._transport.write(data)
 
     # aiohttp calls these three after the handler, when all has been written.

@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64encode
+from functools import lru_cache
 from typing import Final
 from urllib.parse import unquote
 
@@ -25,9 +26,12 @@ _HOP_BY_HOP: Final = frozenset(
 
 def climbs(raw_path: str) -> bool:
     """Whether any server on the way could read a `..` segment into the path."""
+    if "." not in raw_path and "%" not in raw_path:
+        return False
     return ".." in re.split(r"[/\\;]", unquote(unquote(raw_path)))
 
 
+@lru_cache(maxsize=64)  # most requests go to a few URLs, and a URL remembers its own parts
 def join(base: URL, raw_path: str, raw_query: str) -> URL:
     prefix = base.raw_path.rstrip("/")
     has_version = _VERSION.search(prefix) and not prefix.endswith(_VERSION_FOLLOWS)
@@ -54,9 +58,11 @@ def encoding_of(headers: MultiMapping[str]) -> str:
 
 
 def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
-    listed = ",".join(headers.getall("Connection", ())).lower().split(",")
-    dropped = _HOP_BY_HOP.union(name.strip() for name in listed)
-    return CIMultiDict(item for item in headers.items() if item[0].lower() not in dropped)
+    kept = CIMultiDict(headers)
+    listed = ",".join(kept.getall("Connection", ())).split(",")
+    for name in (*_HOP_BY_HOP, *listed):
+        kept.popall(name.strip(), None)
+    return kept
 
 
 def upstream_headers(headers: MultiMapping[str], base: URL) -> CIMultiDict[str]:
@@ -75,6 +81,8 @@ def upstream_headers(headers: MultiMapping[str], base: URL) -> CIMultiDict[str]:
 
 def _as_utf8(value: str) -> str:
     """aiohttp's client would drop the bytes that aren't UTF-8. Node sends Latin-1."""
+    if value.isascii():
+        return value
     raw = value.encode(errors="surrogateescape")
     try:
         return raw.decode()
