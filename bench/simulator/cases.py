@@ -16,12 +16,14 @@ from stallproxy.config.settings import Settings
 from stallproxy.config.units import OFF
 from stallproxy.mock.samples import DONE, PATHS, SAMPLES, Sample, chat_chunk
 from stallproxy.mock.server import Then, head
-from stallproxy.relay.endings import unreachable
+from stallproxy.relay.endings import offline, unreachable
 
 STOCK: Final = policy_of(Settings.model_validate({"upstream": UPSTREAM.url}))
 WORDS: Final = ("One", " two", " three", " four")
 ARGUMENTS: Final = ('{"a"', ":1", "}")
 AGENT: Final = "claude-cli/2"
+ON_A_TERMINAL: Final = "claude-cli/2 (external, cli)"
+CODEX: Final = "codex_exec/1"
 DOCUMENT: Final = b'{"answer":"It is one JSON document."}'
 REFUSAL: Final = b'{"error":{"message":"Not now"}}'
 FAULTS: Final = (
@@ -61,7 +63,7 @@ class Case:
         self.body |= {"tools": [{"type": "function"}]} if dice.random() < 0.3 else {}
         self.body |= {"background": True, "mcp_servers": [{}]} if dice.random() < 0.1 else {}
         self.body |= {"threadId": "t", "runId": "r"} if self.dialect == "agui" else {}
-        self.user_agent = dice.choice(["", AGENT, AGENT, "codex_exec/1", "OpenAI/Go 3"])
+        self.user_agent = dice.choice(["", AGENT, AGENT, ON_A_TERMINAL, CODEX, "OpenAI/Go 3"])
         self.has_fallback = dice.random() < 0.3
         self.max_buffered = dice.choice([2**30] * 9 + [1])
         self.fault_rate = dice.choice([0, 0.4, 0.7, 1])
@@ -70,6 +72,8 @@ class Case:
         patience = 25_000 if self.policy.observe else OFF  # `observe` never ends a stream
         self.leaves_at = dice.random() ** 3 * 200 if dice.random() < 0.08 else patience
         self.shuts_down_at = dice.random() ** 3 * 200 if dice.random() < 0.04 else OFF
+        self.suspended_at = dice.random() ** 2 * 300 if dice.random() < 0.15 else OFF
+        self.suspended_for = dice.choice([2.0, 100.0, 30_000.0])
         self.scripts: dict[Socket, Script] = {}
 
     def play(self) -> World:
@@ -89,6 +93,7 @@ class Case:
             seed=self.seed,
         )
         world.lag_after_write = self.lags
+        world.schedule(self.suspended_at, lambda: world.suspend(self.suspended_for))
         world.schedule(self.leaves_at, world.leave)
         world.schedule(self.shuts_down_at, lambda: world.relay.on_shutdown(world.now))
         return world
@@ -113,7 +118,7 @@ class Case:
         """Each event, with the frame that it completes and whether that is content."""
         fault, waits = script.fault, _Waits(self.policy, dice)
         instead: dict[str | None, list[Event]] = {
-            "refused": [unreachable("refused")],
+            "refused": [offline("refused")],
             "no-connection": [Then.FREEZE],
             "no-headers": [Wire.CONNECTED, Then.FREEZE],
             "hang-up": [Wire.CONNECTED, waits.next(), unreachable("it closed")],
@@ -128,7 +133,9 @@ class Case:
             return
         packer = zlib.compressobj(1, wbits=25, memLevel=1) if dice.random() < 0.04 else None
         encoding = {"content_encoding": "gzip"} if packer else {}
-        yield head(200, script.sample.media_type, **encoding), b"", False
+        # A stream with no type of its own has to be told by its first bytes.
+        is_typeless = self.dialect in ("chat", "responses") and not packer and dice.random() < 0.1
+        yield head(200, None if is_typeless else script.sample.media_type, **encoding), b"", False
         frames, last = self._frames(script, dice)
         for frame, is_content, is_closing in frames:
             if not is_closing and (wait := waits.next()):
@@ -194,7 +201,7 @@ class _Waits:
     def next(self) -> float:
         if self._dice.random() >= self._share:
             return 0.0
-        wait = min(self._limit * self._dice.choice([0.01, 0.25, 0.5, 0.99]), self._left)
+        wait = min(self._limit * self._dice.choice([0.01, 0.25, 0.5, 0.98]), self._left)
         self._left -= wait
         return wait
 

@@ -5,12 +5,22 @@ import re
 from itertools import accumulate
 from typing import Final
 
-from bench.simulator.cases import ARGUMENTS, DOCUMENT, REFUSAL, WORDS, Case, keepalive_of
+from bench.simulator.cases import (
+    ARGUMENTS,
+    CODEX,
+    DOCUMENT,
+    ON_A_TERMINAL,
+    REFUSAL,
+    WORDS,
+    Case,
+    keepalive_of,
+)
 from bench.simulator.world import Socket, Wire, World, Write
 from stallproxy.config.units import OFF
 from stallproxy.dialects.eventstream import HEARTBEAT
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.attempt import Role
+from stallproxy.relay.uptime import TICK
 
 _HEARTBEAT: Final = re.compile(
     rb': stallproxy\n\n?| |\n|event: (ping|keepalive)\ndata: {"type":"\w+"[^\n]*\n\n'
@@ -19,6 +29,8 @@ _HEARTBEAT: Final = re.compile(
 _OURS: Final = b"stallproxy: "
 _DONE: Final = b"data: [DONE]\n\n"
 _SLACK: Final = 0.02
+_LONGEST_WAIT: Final = 3.0
+_STATUS_GRACE: Final = 0.05
 
 
 def check(seed: int) -> str:
@@ -32,6 +44,7 @@ def check(seed: int) -> str:
         _check_observed(world)
         return "observed"
     _check_bounds(case, world)
+    _check_client_waits(case, world)
     if world.left:
         return "left"
     writes = said(world)
@@ -72,7 +85,9 @@ def _check_leftovers(world: World) -> None:
 def _check_attempts(case: Case, world: World) -> None:
     attempts = [socket.attempt for socket in world.sockets]
     backups = [each for each in attempts if each.role is Role.BACKUP]
-    spent = len(attempts) - sum(each not in world.relay.attempts.leaders for each in backups)
+    lost = [each for each in backups if each not in world.relay.attempts.leaders]
+    free = [socket.attempt for socket in world.sockets if _is_free(case, socket)]
+    spent = len(set(attempts) - {*lost, *free})
     assert spent <= case.policy.attempts, "there were more attempts than `attempts`"
     assert len(backups) <= (0 if case.policy.race_after == OFF else 3), "too many backups"
     has_effects = case.dialect in ("plain", "cohere", "agui", "agui_protobuf")
@@ -81,6 +96,30 @@ def _check_attempts(case: Case, world: World) -> None:
         connected = [s for s in world.sockets if any(e is Wire.CONNECTED for _, e in s.delivered)]
         assert len(connected) <= 1, "a request with effects was sent twice"
         assert not any(each.route.is_fallback for each in attempts), "it left its provider"
+
+
+def _is_free(case: Case, socket: Socket) -> bool:
+    """Codex is to wait out an outage, for up to `first_timeout`."""
+    is_connected = any(event is Wire.CONNECTED for _, event in socket.delivered)
+    in_time = (socket.closed_at or 0) < case.policy.first_timeout
+    return case.user_agent == CODEX and in_time and not is_connected
+
+
+def _check_client_waits(case: Case, world: World) -> None:
+    """Each piece of a 200 is followed by a byte for the client: at once, or 3 s after its last."""
+    if case.policy.heartbeat == OFF or case.dialect == "agui_protobuf":
+        return
+    heard = sorted([world.head_at, *(write.at for write in world.writes)])
+    slack = _STATUS_GRACE + _SLACK + TICK * (case.suspended_at != OFF)
+    for socket in world.sockets:
+        if socket.attempt.role is not Role.IN_TURN or _is_http_error(socket):
+            continue
+        for at in [at for at, event in socket.delivered if isinstance(event, Head | bytes)]:
+            last = max([socket.opened_at, *(moment for moment in heard if moment < at)])
+            due = max(at, last + _LONGEST_WAIT) + slack
+            is_excused = any(start <= due and last <= end for start, end in world.pauses)
+            if due < (socket.closed_at or 0) and not is_excused:
+                assert any(at <= moment <= due for moment in heard), "the client was kept waiting"
 
 
 def _check_observed(world: World) -> None:
@@ -99,14 +138,18 @@ def _check_bounds(case: Case, world: World) -> None:
     for socket in world.sockets:
         assert socket.closed_at is not None
         wait = socket.opened_at - closed_at
-        assert wait <= max(policy.backoff * 16, 60), "a retry came later than any back-off"
+        assert wait <= max(policy.backoff * 16, 60) + TICK, "a retry came later than any back-off"
         closed_at = max(closed_at, socket.closed_at)
         if case.streams and not _is_http_error(socket):
             heard_at = socket.delivered[-1][0] if socket.delivered else socket.opened_at
             content_at = max(_content_times(case, socket), default=socket.opened_at)
             grace = min(policy.gap_timeout * policy.patience, progress)  # for a finished answer
-            assert _waited(world, heard_at, socket) <= silence + _SLACK, "a silence was too long"
-            assert _waited(world, content_at, socket) <= progress + grace + _SLACK, "no progress"
+            assert _waited(world, heard_at, socket) <= silence + _SLACK + TICK, (
+                "a silence was too long"
+            )
+            assert _waited(world, content_at, socket) <= progress + grace + _SLACK + TICK, (
+                "no progress"
+            )
     if not world.left and world.ended_at != case.shuts_down_at:
         assert world.ended_at == closed_at, "the client was kept waiting after the last attempt"
 
@@ -160,6 +203,10 @@ def _check_reply(case: Case, world: World, body: bytes) -> bool:
         return body == DOCUMENT
     last = world.writes[-1].data if world.writes else b""
     has_ours = _OURS in last and b"[stallproxy: " not in last
+    if b'"max_tokens"' in last:
+        assert case.user_agent == ON_A_TERMINAL, "a false stop reason went to another client"
+        assert b"text_delta" in body and b"tool_use" not in body, "an agent cannot go on from there"
+        has_ours = True
     relayed = body.removesuffix(last) if has_ours else body
     is_silent = case.dialect == "agui_protobuf"  # it has no way to say that it failed
     if case.dialect == "chat":

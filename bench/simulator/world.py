@@ -21,6 +21,7 @@ from stallproxy.relay.attempt import Attempt
 from stallproxy.relay.budget import Budget, Claims
 from stallproxy.relay.endings import Ending
 from stallproxy.relay.relay import Relay
+from stallproxy.relay.uptime import Uptime
 from stallproxy.upstream.routing import Router
 from stallproxy.upstream.targets import Target
 
@@ -56,6 +57,10 @@ class Socket:
     paused: bool = False
     delivered: list[tuple[float, Event]] = field(default_factory=list)
     unread: deque[Event] = field(default_factory=deque)
+    due: float = 0.0
+    """When its present pause ends."""
+    frozen_for: float = 0.0
+    """Its present pause is longer by so much, because its machine was suspended."""
 
 
 class World:
@@ -78,6 +83,7 @@ class World:
         self.now = self.began = now
         self.sockets: list[Socket] = []
         self.head: Head | None = None
+        self.head_at = OFF
         self.writes: list[Write] = []
         self.ended_at: float | None = None
         self.aborted = self.left = self.client_paused = False
@@ -154,6 +160,14 @@ class World:
     def schedule(self, when: float, action: Callable[[], None]) -> None:
         heapq.heappush(self._queue, (when, self._random.random(), next(self._numbers), action))
 
+    def suspend(self, seconds: float) -> None:
+        """Stop the proxy and the upstreams together. Our clock moves as the proxy's own would."""
+        counted = Uptime(self.now).now(self.now + seconds) - self.now
+        for socket in self.live:
+            socket.frozen_for += counted
+        self.now += counted
+        self._timer_at = self.now  # the system's timers are all overdue by then
+
     # The client
 
     def pause_client(self, seconds: float) -> None:
@@ -176,11 +190,15 @@ class World:
         self._read(socket)
 
     def _play(self, socket: Socket, script: Iterator[Event]) -> None:
+        if delay := socket.frozen_for:
+            socket.frozen_for = 0.0
+            return self.schedule(socket.due + delay, lambda: self._play(socket, script))
         for event in script:
             if socket.closed_at is not None or event is Then.FREEZE:
                 return None
             if isinstance(event, float | int):
-                return self.schedule(self.now + event, lambda: self._play(socket, script))
+                socket.due = self.now + event
+                return self.schedule(socket.due, lambda: self._play(socket, script))
             self.arrive(socket, event)
         return None
 
@@ -225,7 +243,7 @@ class World:
 
     def start(self, head: Head) -> None:
         assert self.head is None and not self.is_over, "a second status was sent"
-        self.head = head
+        self.head, self.head_at = head, self.now
 
     def write(self, data: bytes) -> None:
         assert self.head and not self.is_over, "bytes were written outside the body"

@@ -10,7 +10,7 @@ from stallproxy.dialects.bedrock import Bedrock, ClaudeOnBedrock
 from stallproxy.dialects.chat import Chat, Continuation, Seam, Splice, Splicer, mirrored
 from stallproxy.dialects.clients import client_for
 from stallproxy.dialects.completions import Completions
-from stallproxy.dialects.gemini import Gemini
+from stallproxy.dialects.gemini import CodeAssist, Gemini
 from stallproxy.dialects.ollama import Ollama
 from stallproxy.dialects.payload import decode_object, dig
 from stallproxy.dialects.plain import Plain
@@ -34,7 +34,7 @@ DIALECTS: Final[tuple[type[Dialect], ...]] = (
     Bedrock,
 )
 # Each of these goes by the name of one of those above.
-_VARIANTS: Final = (ClaudeOnVertex, ClaudeOnBedrock, Terminated, WorkersAI)
+_VARIANTS: Final = (ClaudeOnVertex, ClaudeOnBedrock, CodeAssist, Terminated, WorkersAI)
 _ALL: Final[tuple[type[Dialect], ...]] = (*DIALECTS, *_VARIANTS)
 _EMBEDDINGS: Final = ("/embeddings", "/api/embed", ":embedContent", ":batchEmbedContents")
 
@@ -90,6 +90,7 @@ def read_request(
         is_structured=body.is_structured,
         choices=dialect.choices(body),
         max_tokens=body.token_limit,
+        reminders=dialect.count_reminders(data, client.resumes.reminder) if client.resumes else 0,
     )
     # A client that takes other encodings too leaves the choice to the reply.
     return claimant if claimant and accepts_sse and "," not in accept else dialect, request

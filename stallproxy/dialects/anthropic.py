@@ -1,13 +1,22 @@
 """Anthropic Messages."""
 
 import re
-from typing import Any, ClassVar, Final
+from typing import Any, ClassVar, Final, NamedTuple
 
 import msgspec
 
 from stallproxy.dialects.arguments import Arguments
 from stallproxy.dialects.base import Dialect, Failure, Flaw, Kind, Seen, Stage
-from stallproxy.dialects.payload import Decoder, as_count, as_key, as_list, as_text, dig, sse
+from stallproxy.dialects.payload import (
+    Decoder,
+    as_count,
+    as_key,
+    as_list,
+    as_text,
+    decode_object,
+    dig,
+    sse,
+)
 from stallproxy.dialects.request import Body, Request, model_in_path
 
 
@@ -39,6 +48,13 @@ _FILLED_BY: Final = {
 _NAMED_ERROR: Final = re.compile(rb"(?:^|[\r\n])event: ?error[\r\n]")
 
 
+class _AfterText(NamedTuple):
+    """The position of a stream that has had text."""
+
+    open_block: object
+    """The index of the text block that is still open, if one is."""
+
+
 class Anthropic(Dialect):
     """Reads numbered blocks. It finishes at a stop reason, and ends at `message_stop`."""
 
@@ -56,6 +72,19 @@ class Anthropic(Dialect):
     def repeatable(cls, body: Body) -> bool:
         # Other APIs post to a /messages too, to append one. Those name no model.
         return bool(body.model)
+
+    @classmethod
+    def count_reminders(cls, data: bytes | bytearray, reminder: str) -> int:
+        if reminder.encode() not in data:
+            return 0
+        count = 0
+        for message in reversed(as_list(dig(decode_object(data), "messages"))):
+            if dig(message, "role") == "user":
+                found = _reminders_in(message.get("content"), reminder)
+                if not found:
+                    break
+                count += found
+        return count
 
     @classmethod
     def claims(cls, first: dict[str, Any]) -> bool:
@@ -79,7 +108,10 @@ class Anthropic(Dialect):
                 self._move_to(Stage.OPEN)
                 return self._read_piece(event.content_block, event.index)
             case "content_block_stop":
-                self.patient, self.in_block = True, False
+                self.patient = True
+                self.in_block = False
+                if self.position == _AfterText(event.index):
+                    self.position = _AfterText(None)
                 # A call with no arguments has had no content of its own until now.
                 return self._content(Kind.TOOL) if self._in_tool_call else Kind.STRUCTURE
             case "message_start":
@@ -97,8 +129,7 @@ class Anthropic(Dialect):
                 return self._terminate(event.error or event.type)
         return self._unknown(data)
 
-    @classmethod
-    def skips_error(cls, raw: bytes) -> bool:
+    def skips_error(self, raw: bytes) -> bool:
         return not _NAMED_ERROR.search(raw)
 
     def flaw(self, highest: Kind) -> Flaw | None:
@@ -121,6 +152,8 @@ class Anthropic(Dialect):
             return Kind.HIDDEN_WORK if as_count(dig(piece, "estimated_tokens")) else Kind.STRUCTURE
         if kind is Kind.TOOL:
             self.arguments.feed(as_key(index), value)
+        elif kind is Kind.TEXT and self.position != (index,):
+            self.position = _AfterText(index)
         self._move_to(Stage.OPEN)
         return self._content(kind, value)
 
@@ -135,13 +168,30 @@ class Anthropic(Dialect):
 
     @classmethod
     def error_body(cls, failure: Failure) -> dict[str, Any]:
-        name = "invalid_request_error" if failure.is_lasting else "overloaded_error"
-        return {"type": "error", "error": failure.over({"type": name})}
+        # Claude Code gives an HTTP error three tries if it says overloaded, and else eleven.
+        return _error(failure, "api_error")
 
     @classmethod
     def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
         # Without the `event:` line, the SDKs drop it silently.
-        return sse(cls.error_body(failure), "error")
+        return sse(_error(failure, "overloaded_error"), "error")
+
+    @classmethod
+    def token_limit_frames(cls, seen: Seen) -> bytes:
+        if not isinstance(seen.position, _AfterText):
+            return b""
+        events: list[dict[str, Any]] = []
+        # Any other block stays open, so that the client drops it.
+        if seen.position.open_block is not None:
+            events.append({"type": "content_block_stop", "index": seen.position.open_block})
+        stop = {"stop_reason": "max_tokens", "stop_sequence": None}
+        events.append({"type": "message_delta", "delta": stop, "usage": {"output_tokens": 0}})
+        events.append({"type": "message_stop"})
+        return b"".join(map(cls._framed, events))
+
+    @classmethod
+    def _framed(cls, event: dict[str, Any]) -> bytes:
+        return sse(event, event["type"])
 
 
 class ClaudeOnVertex(Anthropic):
@@ -161,3 +211,17 @@ class ClaudeOnVertex(Anthropic):
     @classmethod
     def model(cls, body: Body | None, path: str) -> str | None:
         return model_in_path(path)
+
+
+def _error(failure: Failure, if_transient: str) -> dict[str, Any]:
+    name = "invalid_request_error" if failure.is_lasting else if_transient
+    return {"type": "error", "error": failure.over({"type": name})}
+
+
+def _reminders_in(content: object, reminder: str) -> int:
+    if isinstance(content, str):
+        return content.count(reminder)
+    blocks = as_list(content)
+    if any(dig(block, "type") == "tool_result" for block in blocks):
+        return 0  # the agent's count starts afresh
+    return sum(str(dig(block, "text")).count(reminder) for block in blocks)

@@ -115,7 +115,8 @@ class Frame(msgspec.Struct, gc=False):
     dialect: "type[Dialect]"
     identity: dict[str, Any] | None = None
     """The fields that name the stream, for the frames that the proxy adds to it."""
-    sequence: int | None = None
+    position: Any = None
+    """What else those frames need to know of the stream so far, in the dialect's own terms."""
     follows_call: bool = False
     """A call that the client is to run opened with this frame, or before it."""
 
@@ -129,7 +130,8 @@ class Seen:
     highest: Kind = Kind.KEEPALIVE
     stage: Stage = Stage.OPEN
     identity: dict[str, Any] | None = None
-    sequence: int | None = None
+    position: Any = None
+    has_call: bool = False
 
     @property
     def is_over(self) -> bool:
@@ -142,7 +144,8 @@ class Seen:
         self.dialect = frame.dialect
         if self.identity is None:
             self.identity = frame.identity
-        self.sequence = frame.sequence
+        self.position = frame.position
+        self.has_call = frame.follows_call
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,6 +187,8 @@ class Dialect:
     """Its clients read JSON that stands in the stream with no `data:` before it."""
     relays_failed_finish: ClassVar[bool] = False
     """Its clients know the finish reasons that mean failure, so no error need be added."""
+    resets_after_error: ClassVar[bool] = False
+    """Its clients skip every error frame, and ask again only after a broken connection."""
     is_known: ClassVar[bool] = True
     """The request shows what format its reply will have."""
     recoverable: ClassVar[bool] = True
@@ -192,10 +197,28 @@ class Dialect:
     """Its chunks stand alone, so one attempt's can follow another's."""
 
     __slots__ = (
-        "_choice_done", "_open_choice", "_was_stopped", "arguments", "blank_run", "error",
-        "failed_finishes", "finish_reason", "has_call", "identity", "in_block",
-        "may_end", "output_tokens", "patient", "reasoning_tokens", "request", "run_id",
-        "sequence", "stage", "stop", "thread_id", "unknown_frames",
+        "_choice_done",
+        "_open_choice",
+        "_was_stopped",
+        "arguments",
+        "blank_run",
+        "error",
+        "failed_finishes",
+        "finish_reason",
+        "has_call",
+        "identity",
+        "in_block",
+        "may_end",
+        "output_tokens",
+        "patient",
+        "position",
+        "reasoning_tokens",
+        "request",
+        "run_id",
+        "stage",
+        "stop",
+        "thread_id",
+        "unknown_frames",
     )  # fmt: skip
 
     def __init__(self, request: Request) -> None:
@@ -221,7 +244,7 @@ class Dialect:
         self.output_tokens: int | None = None
         self.reasoning_tokens: int | None = None
         self.identity: dict[str, Any] | None = None
-        self.sequence: int | None = None
+        self.position: Any = None
         self.thread_id: str | None = None
         self.run_id: str | None = None
         self._choice_done: dict[object, bool] = {}
@@ -263,6 +286,11 @@ class Dialect:
         return False
 
     @classmethod
+    def count_reminders(cls, data: bytes | bytearray, reminder: str) -> int:
+        """How often in a row, at the end of this conversation, an agent has gone on by itself."""
+        return 0
+
+    @classmethod
     def claims_request(cls, body: Body) -> bool:
         """Whether the body is plainly this dialect's, whatever the path."""
         return False
@@ -278,8 +306,7 @@ class Dialect:
         """Take in one frame's data."""
         raise NotImplementedError
 
-    @classmethod
-    def skips_error(cls, raw: bytes) -> bool:
+    def skips_error(self, raw: bytes) -> bool:
         """Whether the SDKs would pass over this frame, which carries an error."""
         return False
 
@@ -368,3 +395,8 @@ class Dialect:
     @classmethod
     def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
         return sse(cls.error_body(failure))
+
+    @classmethod
+    def token_limit_frames(cls, seen: Seen) -> bytes:
+        """What ends the text so far as if the tokens were used up. Empty if nothing can."""
+        return b""

@@ -1,6 +1,7 @@
 """Amazon Bedrock: Converse's events, or a model's own chunks, in a binary event stream."""
 
 import re
+from base64 import b64encode
 from typing import Any, ClassVar, Final
 
 from stallproxy.dialects import eventstream
@@ -50,8 +51,7 @@ class _OnBedrock(Dialect):
     def _read_model(self, data: bytes) -> Kind:
         raise NotImplementedError
 
-    @classmethod
-    def skips_error(cls, raw: bytes) -> bool:
+    def skips_error(self, raw: bytes) -> bool:
         return False
 
     @classmethod
@@ -125,3 +125,7 @@ class ClaudeOnBedrock(_OnBedrock, Anthropic):
 
     def _read_model(self, data: bytes) -> Kind:
         return Anthropic.read(self, data)
+
+    @classmethod
+    def _framed(cls, event: dict[str, Any]) -> bytes:
+        return eventstream.event("chunk", {"bytes": b64encode(encode(event)).decode()})

@@ -30,11 +30,13 @@ def message(headers: dict[str, str], payload: bytes) -> bytes:
     return start + crc32(start).to_bytes(4)
 
 
+def event(name: str, value: object) -> bytes:
+    headers = {":event-type": name, ":content-type": "application/json", ":message-type": "event"}
+    return message(headers, encode(value))
+
+
 _HEARTBEAT_TYPE: Final = "stallproxyHeartbeat"
-HEARTBEAT: Final = message(
-    {":event-type": _HEARTBEAT_TYPE, ":content-type": "application/json", ":message-type": "event"},
-    b"{}",
-)
+HEARTBEAT: Final = event(_HEARTBEAT_TYPE, {})
 """The format has none of its own, but the SDKs skip an event whose type they do not know."""
 
 
@@ -54,15 +56,15 @@ def as_json(frame: bytes) -> bytes:
     if name := headers.get(b":exception-type") or headers.get(b":error-code"):
         words = dig(decode_object(payload), "message") or headers.get(b":error-message")
         return encode({"type": "error", "error": {"type": name, "message": words}})
-    event = headers.get(b":event-type", "")
-    if event == _HEARTBEAT_TYPE:
+    kind = headers.get(b":event-type", "")
+    if kind == _HEARTBEAT_TYPE:
         return b""  # another proxy stands between this one and Bedrock
-    if event == "chunk":
+    if kind == "chunk":
         try:
             return binascii.a2b_base64(dig(decode_object(payload), "bytes")) or b"{}"
         except (TypeError, ValueError):
             pass  # it is then an event like any other that nobody knows
-    return b"{%s:%s}" % (encode(event), payload or b"{}")
+    return b"{%s:%s}" % (encode(kind), payload or b"{}")
 
 
 def _headers(fields: bytes) -> dict[bytes, str]:

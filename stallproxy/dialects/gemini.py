@@ -6,6 +6,7 @@ from typing import Any, Final
 import msgspec
 
 from stallproxy.dialects.base import Dialect, Failure, Kind, Seen, Stage
+from stallproxy.dialects.framing import SSEFramer
 from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig, encode, has, sse
 from stallproxy.dialects.request import Body, model_in_path
 
@@ -26,6 +27,7 @@ class _Chunk(msgspec.Struct, rename="camel"):
 
 
 _decode: Final = Decoder(_Chunk).decode
+_CODE_ASSIST: Final = "/v1internal:"
 _NO_CONTENT: Final = {"text", "thought", "thoughtSignature"}
 
 
@@ -39,16 +41,16 @@ class Gemini(Dialect):
     reads_bare_json = relays_failed_finish = True
 
     @classmethod
+    def serves(cls, path: str) -> bool:
+        return super().serves(path) and _CODE_ASSIST not in path
+
+    @classmethod
     def wants_stream(cls, body: Body | None, query: str, accepts_sse: bool) -> bool:
         return "alt=sse" in query.split("&") or (body is None and accepts_sse)
 
     @classmethod
     def model(cls, body: Body | None, path: str) -> str | None:
-        return super().model(body, path) if "/v1internal:" in path else model_in_path(path)
-
-    @classmethod
-    def unwrapped(cls, body: Body) -> Body:
-        return body.request if isinstance(body.request, Body) else body
+        return model_in_path(path)
 
     @classmethod
     def choices(cls, body: Body) -> int:
@@ -73,6 +75,9 @@ class Gemini(Dialect):
             self._finish(blocked)
             self._move_to(Stage.FINISHED)
         return max([Kind.STRUCTURE, *map(self._read_candidate, chunk.candidates or ())])
+
+    def skips_error(self, raw: bytes) -> bool:
+        return self.request.client.skips_framed_errors and bool(SSEFramer.data(raw))
 
     def _read_candidate(self, candidate: _Candidate) -> Kind:
         parts = as_list(dig(candidate.content, "parts"))
@@ -111,3 +116,24 @@ class Gemini(Dialect):
         # skips such a frame, and Gemini CLI then takes half an answer for a whole one.
         error = cls.error_body(failure if failure.is_lasting else replace(failure, status=503))
         return sse(error) + encode(error)
+
+
+class CodeAssist(Gemini):
+    """The service behind a Google login, whose client skips an error in any form."""
+
+    resets_after_error = True
+
+    @classmethod
+    def serves(cls, path: str) -> bool:
+        return path.endswith(cls.paths) and _CODE_ASSIST in path
+
+    @classmethod
+    def model(cls, body: Body | None, path: str) -> str | None:
+        return as_text(body.model) if body else None
+
+    @classmethod
+    def unwrapped(cls, body: Body) -> Body:
+        return body.request if isinstance(body.request, Body) else body
+
+    def skips_error(self, raw: bytes) -> bool:
+        return True

@@ -62,6 +62,7 @@ _CLIENT_CALLS: Final = (
     *("function_call", "custom_tool_call", "local_shell_call", "shell_call"),
     *("apply_patch_call", "computer_call"),
 )
+_SPENT_PLAN: Final = "usage_limit_reached"
 _TOOL_STATES: Final = ("in_progress", "searching", "generating", "interpreting", "completed")
 
 
@@ -93,7 +94,7 @@ class Responses(Dialect):
         if event is None:
             return self._unknown(data)
         if (number := as_count(event.sequence_number)) is not None:
-            self.sequence = number
+            self.position = number
         if event.safety_buffering or dig(event.metadata, "type") == "safety_buffering":
             self._is_buffered = True
         kind = self._read_event(event, data)
@@ -172,15 +173,17 @@ class Responses(Dialect):
         when = seen.client.keepalives
         if when is Keepalives.NEVER or (when is Keepalives.AFTER_CREATED and seen.identity is None):
             return seen.client.comment
-        return sse({"type": "keepalive", "sequence_number": seen.sequence or 0}, "keepalive")
+        return sse({"type": "keepalive", "sequence_number": seen.position or 0}, "keepalive")
 
     @classmethod
     def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
         # The openai SDKs raise on the nested error, the AI SDK reads the flat one, and Codex
         # acts only on `response.failed`.
-        number = 0 if seen.sequence is None else seen.sequence + 1
+        number = 0 if seen.position is None else seen.position + 1
         nested = cls.error_body(failure)["error"]
         nested["code"] = as_text(dig(failure.original, "code")) or nested["type"]
+        if _SPENT_PLAN in (nested["code"], nested["type"]):
+            nested["code"] = seen.client.spent_plan_code or nested["code"]
         error = {"code": nested["code"], "message": failure.message}
         made_up = {"id": f"resp_{failure.request_id}", "created_at": int(time.time())}
         response = made_up | (seen.identity or {})

@@ -263,8 +263,7 @@ def _ollama(words: list[str]) -> Sample:
 
 
 def bedrock_event(name: str, /, **fields: Any) -> bytes:
-    headers = {":event-type": name, ":content-type": "application/json", ":message-type": "event"}
-    return eventstream.message(headers, encode(fields))
+    return eventstream.event(name, fields)
 
 
 def _bedrock(words: list[str]) -> Sample:

@@ -9,7 +9,7 @@ from stallproxy.dialects import Continuation
 from stallproxy.dialects.base import Flaw, Frame
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.body import Body, Context, Passthrough, Sniffing, Step, Streaming
-from stallproxy.relay.endings import Ending, unreachable
+from stallproxy.relay.endings import Ending, offline
 from stallproxy.relay.route import Lesson
 from stallproxy.relay.upstream_errors import PREFILL_REFUSED
 from stallproxy.relay.watch import Watch
@@ -40,8 +40,8 @@ class Attempt:
     """One upstream request. It moves its body from state to state, and has one ending."""
 
     __slots__ = (
-        "_body", "_context", "_eof", "began", "clocks", "continuation", "ended", "ending", "head",
-        "is_connected", "role", "route", "size", "watch",
+        "_body", "_context", "_eof", "answered_at", "began", "clocks", "continuation", "ended",
+        "ending", "head", "heard_at", "is_connected", "role", "route", "size", "watch",
     )  # fmt: skip
 
     def __init__(
@@ -58,6 +58,8 @@ class Attempt:
         """Set once the reply has turned out to be a stream."""
         self.size = 0
         self.began = self.ended = now
+        self.answered_at = self.heard_at = -OFF
+        """When its head came, and when the last piece of its reply did."""
         self.ending: Ending | None = None
         """Only `end` sets it, and only once."""
         self._context = context
@@ -108,8 +110,7 @@ class Attempt:
     def next_timer(self, now: float) -> float:
         if self.has_backlog:
             return now
-        until = self._body.until if isinstance(self._body, Sniffing) else OFF
-        return min(self.clocks.next_check(), self.clocks.next_remark(now), until)
+        return min(self.clocks.next_check(), self.clocks.next_remark(now))
 
     def lesson(self) -> Lesson:
         ending, watch = self.ending, self.watch
@@ -139,6 +140,7 @@ class Attempt:
 
     def on_head(self, head: Head, now: float) -> None:
         self.head = head
+        self.answered_at = self.heard_at = now
         self._follow(Sniffing(head, self._context, now), now)
 
     def on_bytes(self, data: bytes, now: float) -> bool:
@@ -151,6 +153,7 @@ class Attempt:
         if not data:
             return False
         self.size += len(data)
+        self.heard_at = now
         allowances = clocks.allowances
         if step := body.feed(data, now):
             self._follow(step, now)
@@ -168,8 +171,6 @@ class Attempt:
         body = self._body
         if body.has_backlog:
             self._follow(body.feed(b"", now), now)
-        elif isinstance(body, Sniffing) and now >= body.until:
-            body.give_up(now)
         elif ending := self.clocks.check(now):
             self._on_timeout(ending, now)
 
@@ -180,6 +181,10 @@ class Attempt:
 
     def take_frames(self) -> list[Frame]:
         return self._body.take_frames()
+
+    def take_blanks(self) -> bytes | None:
+        """What may go out of a reply whose kind is not clear yet. None if nothing may."""
+        return self._body.take_blanks()
 
     def fits_in_memory(self) -> bool:
         """Claim room for all that waits to be taken, as a backup's frames do."""
@@ -240,7 +245,7 @@ class Attempt:
     def _timeout_of(self, ending: Ending) -> Ending:
         if self.is_connected:
             return ending
-        return unreachable("no connection in time", status=504)
+        return offline("no connection in time", status=504)
 
     def _qualified(self, ending: Ending) -> Ending:
         """Add what only the attempt knows."""

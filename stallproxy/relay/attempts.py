@@ -6,7 +6,7 @@ from random import Random
 from msgspec.structs import replace
 
 from stallproxy.config.policy import Policy
-from stallproxy.config.units import millis
+from stallproxy.config.units import OFF, millis
 from stallproxy.dialects.base import Dialect
 from stallproxy.dialects.request import Request
 from stallproxy.relay import clocks as allow
@@ -81,6 +81,7 @@ class Attempts:
             policy=self._policy,
             now=now,
             chance=self._random.random(),
+            waits_offline_until=self._waits_offline_until(),
         )
 
     def announce(self, event: str, plan: Plan, now: float) -> None:
@@ -126,6 +127,11 @@ class Attempts:
                 self.leader = earlier
                 return earlier.ending
         return ending
+
+    def _waits_offline_until(self) -> float:
+        if self._request.client.waits_offline and not self._policy.observe:
+            return self._all[0].began + self._policy.first_timeout
+        return -OFF
 
     def _context(self, plan: Plan, now: float) -> Context:
         policy, request = self._policy, self._request

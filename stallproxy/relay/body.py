@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Final, TypeAlias
 
 from stallproxy.config.policy import Policy
-from stallproxy.config.units import OFF
 from stallproxy.dialects.base import Dialect, Frame
 from stallproxy.dialects.inflate import SLICE, CorruptError, Inflater
 from stallproxy.dialects.request import Request
@@ -76,6 +75,9 @@ class Body:
     def take_bytes(self) -> bytes:
         return b""
 
+    def take_blanks(self) -> bytes | None:
+        return None
+
     def take_frames(self) -> list[Frame]:
         return []
 
@@ -119,16 +121,12 @@ class Sniffing(_Unframed):
     def __init__(self, head: Head, context: Context, now: float) -> None:
         super().__init__(head, context)
         self._verdict: Ending | None = None
-        self.until = OFF
-        """When the client's own timer needs the head, whatever the body turns out to be."""
         may_be_stream = head.watchable and context.request.wants_stream
         if self.is_error:
             context.clocks.restart_progress(now)
             context.clocks.allow(allow.for_last_bytes(context.policy), now)
         elif not may_be_stream:
             self._allow_for_body(now)
-        if head.watchable and context.request.wants_document:
-            self.until = now + context.policy.heartbeat
 
     @property
     def is_error(self) -> bool:
@@ -147,11 +145,14 @@ class Sniffing(_Unframed):
         return self._sniff(now, complete=True, broken=broken)
 
     def give_up(self, now: float) -> None:
-        """Go by the body so far."""
-        if self.is_error:
-            self._sniff(now, complete=True)
-        else:
-            self._verdict = WHOLE
+        """The rest of an error's body is not worth a longer wait."""
+        self._sniff(now, complete=True)
+
+    def take_blanks(self) -> bytes | None:
+        """Whitespace spoils neither a stream nor a JSON document."""
+        if self._head.encoding or self._bytes.strip():
+            return None
+        return self.take_bytes()
 
     def _sniff(self, now: float, *, complete: bool, broken: str | None = None) -> Step:
         head, context = self._head, self._context

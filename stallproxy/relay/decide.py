@@ -4,12 +4,15 @@
 2. An HTTP error is the SDK's to retry, unless the client has had a 200 or a fallback is at hand.
 3. An upstream gets two tries that time out before content, the second with twice the time.
 4. Upstreams take turns. One that is barred, or asks for a long wait, is passed over.
+5. For a client that would wait out an outage, a connection that the network did not allow spends
+   no attempt, for up to `first_timeout`.
 """
 
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from stallproxy.config.policy import Policy
+from stallproxy.config.units import OFF
 from stallproxy.dialects import Continuation
 from stallproxy.relay.endings import Ending, Fault, is_transient
 from stallproxy.relay.route import Route
@@ -17,6 +20,7 @@ from stallproxy.relay.route import Route
 MAX_SLOW_STARTS: Final = 2
 MAX_DOUBLINGS: Final = 4
 MAX_RETRY_AFTER: Final = 60.0
+LONGEST_PAUSE_OFFLINE: Final = 5.0
 
 
 class Past(NamedTuple):
@@ -46,6 +50,16 @@ class Situation(NamedTuple):
     now: float
     chance: float
     """A random number from 0 to 1, for the jitter."""
+    waits_offline_until: float = -OFF
+
+    def is_free(self, past: Past) -> bool:
+        """Whether it spends none of `attempts`."""
+        is_offline = past.ending is not None and past.ending.offline
+        return is_offline and past.ended_at < self.waits_offline_until
+
+    @property
+    def has_attempts_left(self) -> bool:
+        return sum(not self.is_free(past) for past in self.history) < self.policy.attempts
 
 
 class Plan(NamedTuple):
@@ -60,9 +74,7 @@ def plan_retry(ending: Ending, situation: Situation) -> Plan | None:
     plan = _next_turn(situation) if _worth_retrying(ending, situation) else None
     if plan is None or ending.declined:
         return plan
-    doublings = min(len(situation.history) - 1, MAX_DOUBLINGS)
-    backoff = situation.policy.backoff * 2**doublings * (1 - situation.chance / 4)
-    return plan._replace(wait=max(plan.wait, backoff))
+    return plan._replace(wait=max(plan.wait, _backoff(situation)))
 
 
 def plan_hedge(situation: Situation) -> Plan | None:
@@ -74,7 +86,7 @@ def plan_hedge(situation: Situation) -> Plan | None:
 def plan_backup(leader: Route, situation: Situation) -> Plan | None:
     """It asks the same model, at the next upstream that has it or else at the leader's."""
     routes, now = situation.routes, situation.now
-    if len(situation.history) >= situation.policy.attempts:
+    if not situation.has_attempts_left:
         return None  # it would spend one of them if it won
     for route in _turns_after(leader, routes):
         if (
@@ -84,6 +96,16 @@ def plan_backup(leader: Route, situation: Situation) -> Plan | None:
         ):
             return Plan(route)
     return None
+
+
+def _backoff(situation: Situation) -> float:
+    history = situation.history
+    earlier = sum(not situation.is_free(past) for past in history) - 1
+    backoff = situation.policy.backoff * 2 ** min(earlier, MAX_DOUBLINGS)
+    if situation.is_free(history[-1]):
+        # Such tries cost the upstream nothing, but however short `backoff` is they must not spin.
+        backoff = min(0.1 * 1.5 ** min(len(history), 20), LONGEST_PAUSE_OFFLINE)
+    return float(backoff * (1 - situation.chance / 4))
 
 
 def _worth_retrying(ending: Ending, situation: Situation) -> bool:
@@ -101,10 +123,11 @@ def _worth_retrying(ending: Ending, situation: Situation) -> bool:
 
 def _next_turn(situation: Situation) -> Plan | None:
     history, routes, now = situation.history, situation.routes, situation.now
-    if len(history) >= situation.policy.attempts:
+    if not situation.has_attempts_left:
         return None
     # After nothing but skipped fallbacks, the next attempt is the request's first real one.
-    is_retry = not all(past.ending and past.ending.declined for past in history)
+    counted = [past for past in history if not situation.is_free(past)]
+    is_retry = not all(past.ending and past.ending.declined for past in counted)
     for route in _turns_after(history[-1].route, routes):
         slow_starts = sum(past.slow_start for past in history if past.route is route)
         wait = _wait_asked(route, situation)

@@ -1,6 +1,6 @@
 """How an attempt can end."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from typing import Any, Final
 
@@ -47,6 +47,8 @@ class Ending:
     """The upstream refused something that the proxy chose: a fallback's key, or a prefill."""
     outrun: bool = False
     """No timeout expired, but a backup did better."""
+    offline: bool = False
+    """The network allowed no connection, as it does while a cable is out."""
     retry_after: float = 0.0
 
     @property
@@ -107,6 +109,10 @@ def outrun(waited: float) -> Ending:
 def unreachable(why: str, *, advice: str = "Check upstream", status: int = 502) -> Ending:
     what = f"upstream unreachable: {why}"
     return Ending(fault=Fault.UNREACHABLE, status=status, what=what, advice=advice)
+
+
+def offline(why: str, *, advice: str = "Check upstream", status: int = 502) -> Ending:
+    return replace(unreachable(why, advice=advice, status=status), offline=True)
 
 
 def not_a_stream(got: str, quote: str | None = None) -> Ending:

@@ -149,7 +149,7 @@ class Race:
         leader = attempts.leader
         joint = self._joint(leader)
         joins = joint is not None
-        is_of_use = joins or self._reply.client_retries
+        is_of_use = joins or self._reply.client_goes_on(outrun(0.0))
         plan = None
         if is_of_use and leader.route.allows_backup(joins=joins):
             plan = plan_backup(leader.route, attempts.situation(now, can_join=joins))

@@ -17,7 +17,7 @@ from stallproxy.relay.attempt import Attempt, Role
 from stallproxy.relay.attempts import Attempts
 from stallproxy.relay.budget import Claims
 from stallproxy.relay.decide import Plan, plan_retry
-from stallproxy.relay.endings import ABANDONED, SHUTDOWN, Ending, explain, not_a_stream
+from stallproxy.relay.endings import ABANDONED, SHUTDOWN, WHOLE, Ending, explain, not_a_stream
 from stallproxy.relay.io import IO
 from stallproxy.relay.race import Race
 from stallproxy.relay.reply import Reply
@@ -121,6 +121,8 @@ class Relay:
             self._advance(now)
         else:
             self._send_frames(attempt, now)
+            if (due := self.reply.next_stand_in(attempt)) != OFF:
+                self._io.wake_by(due)
 
     def on_eof(self, attempt: Attempt, broken: str | None, now: float) -> None:
         attempt.on_eof(broken, now)
@@ -138,7 +140,9 @@ class Relay:
             self.race.on_timer(now)
         elif now >= self.retry_at:
             self._begin_planned(now)
-        if now >= self.reply.next_heartbeat:
+        if now >= self.reply.next_stand_in(self.attempts.leader):
+            self._stand_in(now)
+        elif now >= self.reply.next_heartbeat:
             self.reply.beat(now)
         self._schedule(now)
 
@@ -206,6 +210,20 @@ class Relay:
             if self._has_body and not self.reply.seam and not self.race.may_restart:
                 self._release_body()
 
+    def _stand_in(self, now: float) -> None:
+        """The client must hear of the leader, though all that it has sent is kept back."""
+        leader, reply = self.attempts.leader, self.reply
+        assert leader.head is not None
+        if leader.gives_frames or reply.is_stream:
+            reply.beat(now)
+        elif self._request.wants_stream and (blanks := leader.take_blanks()) is not None:
+            reply.pad(leader.head, blanks, now)
+        else:
+            # Nothing can stand in for a part of such a body, so it goes out as it is.
+            self.race.cancel(now)
+            self._relay_as_it_is(WHOLE, now)
+            self._advance(now)
+
     def _release_body(self) -> None:
         if self._has_body:
             self._has_body = False
@@ -213,17 +231,22 @@ class Relay:
 
     def _decide(self, verdict: Ending, now: float) -> None:
         """Retry, send an error of our own, or relay the leader's reply as it is."""
-        leader = self.attempts.leader
         if plan := self._plan_retry(verdict, now):
             self._retry(plan, verdict, now)
-        elif not verdict.relayable:
+        elif verdict.relayable and not self.reply.client_resumes(verdict):
+            self._relay_as_it_is(verdict, now)
+        else:
             self._fail(verdict, now)
-        elif leader.gives_frames or not self.reply.head:
+
+    def _relay_as_it_is(self, verdict: Ending, now: float) -> None:
+        """After a 200 for a stream, any other reply has to become our error."""
+        leader = self.attempts.leader
+        assert leader.head is not None
+        if leader.gives_frames or self.reply.takes_bytes(leader.head):
             self._commit(now)
-        elif verdict.http_error:  # it comes after the client has had a 200
+        elif verdict.http_error:
             self._fail(verdict, now)
         else:
-            assert leader.head is not None
             self._fail(not_a_stream(leader.head.media_type or "something else"), now)
 
     def _plan_retry(self, verdict: Ending, now: float) -> Plan | None:
@@ -240,7 +263,8 @@ class Relay:
         if self.state is State.ENDED:
             return
         paused = self.reply.paused
-        due = min(self.retry_at, self.reply.next_heartbeat)
+        stand_in = self.reply.next_stand_in(self.attempts.leader)
+        due = min(self.retry_at, self.reply.next_heartbeat, stand_in)
         for attempt in self.attempts.open:
             self._io.pause(attempt, paused or attempt.has_backlog)
             if paused:
@@ -305,6 +329,9 @@ class Relay:
         self.retry_at = OFF
         self.attempts.close(self.attempts.leader, now, ending)
         ending = self.told = self.attempts.blame(ending)
+        if self.reply.client_resumes(ending):
+            self.reply.end_at_token_limit(now)
+            return
         failure = Failure(
             str(ending.fault),
             ending.status,

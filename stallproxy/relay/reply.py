@@ -10,11 +10,14 @@ from multidict import CIMultiDict
 from stallproxy.config.policy import Policy
 from stallproxy.config.units import OFF
 from stallproxy.dialects import Continuation, Seam, Splice, Splicer, mirrored
-from stallproxy.dialects.base import Dialect, Failure, Frame, Kind, Seen
+from stallproxy.dialects.base import Dialect, Failure, Frame, Kind, Seen, Stage
 from stallproxy.dialects.payload import encode
 from stallproxy.dialects.request import Request
 from stallproxy.dialects.shape import Head
+from stallproxy.relay.attempt import Attempt
 from stallproxy.relay.budget import Claims
+from stallproxy.relay.endings import Ending
+from stallproxy.relay.heartbeats import Heartbeats
 from stallproxy.relay.hold import Hold
 from stallproxy.relay.io import IO
 
@@ -31,24 +34,9 @@ class Reply:
     """The only writer to the client. It owns what the client has seen, the hold and the seam."""
 
     __slots__ = (
-        "_has_beaten",
-        "_hold",
-        "_io",
-        "_planned_head",
-        "_policy",
-        "_quiet_limit",
-        "_room",
-        "_splice",
-        "_splicer",
-        "_unread",
-        "_written_at",
-        "ended",
-        "failed",
-        "head",
-        "may_retry",
-        "paused",
-        "seam",
-        "seen",
+        "_has_beaten", "_heartbeats", "_hold", "_io", "_is_padded", "_planned_head", "_policy",
+        "_request", "_room", "_splice", "_splicer", "_unread", "ended", "failed", "head",
+        "may_retry", "paused", "seam", "seen",
     )  # fmt: skip
 
     def __init__(
@@ -73,6 +61,7 @@ class Reply:
         self.ended = False
         self.failed = False
         self._io = io
+        self._request = request
         self._policy = policy
         self._unread = claims.new()
         self._room = claims.room(policy.max_hold_size)
@@ -80,9 +69,10 @@ class Reply:
         self._hold: Hold
         self._splice: Splice | None = None
         self._planned_head: Head | None = None
-        self._written_at = now
-        self._quiet_limit = OFF
+        self._heartbeats = Heartbeats(policy, now)
         self._has_beaten = False
+        self._is_padded = False
+        """Only a head and whitespace have gone out, so a body that is no stream may follow."""
 
     # What the client has seen, and what can be joined on to that
 
@@ -92,8 +82,26 @@ class Reply:
 
     @property
     def client_retries(self) -> bool:
-        """The client would ask again if it were told of a stall now."""
+        """The client is an agent that is known to get past a fault by itself."""
         return self.seen.client.retries and self.seen.dialect.recoverable
+
+    def client_goes_on(self, ending: Ending) -> bool:
+        """Whether it would ask again or go on, if its stream ended in this fault now."""
+        if ending.is_lasting or not self.client_retries:
+            return False
+        an_error_ends_its_turn = self.seen.client.resumes and self.has_text
+        return self.client_resumes(ending) or not an_error_ends_its_turn
+
+    def client_resumes(self, ending: Ending) -> bool:
+        """Whether it is to be told that the tokens are used up, in place of this fault."""
+        seen, resumes = self.seen, self.seen.client.resumes
+        if resumes is None or self._request.reminders >= resumes.in_a_row:
+            return False
+        if not ending.transient or self._policy.on_fault == "abort":
+            return False
+        if seen.has_call or seen.stage is not Stage.OPEN:
+            return False
+        return bool(seen.dialect.token_limit_frames(seen))
 
     def joint(self) -> Joint | None:
         """Whether a request can be resumed shows only when its body is read in full."""
@@ -153,8 +161,15 @@ class Reply:
 
     # A reply that goes out as it came
 
+    def takes_bytes(self, head: Head) -> bool:
+        """Whether the body under this head can still go out as it is."""
+        if self.head is None:
+            return True
+        return self._is_padded and head.status == self.head.status and not head.encoding
+
     def pass_on(self, head: Head, data: bytes, frames: list[Frame], now: float) -> None:
         """`frames` are those in `data`, if it is an observed stream."""
+        self._heartbeats.limit = OFF
         if not self.head:
             self._start(head, now)
         self._write(data, now)
@@ -165,7 +180,17 @@ class Reply:
 
     @property
     def next_heartbeat(self) -> float:
-        return OFF if self.paused else self._written_at + self._quiet_limit
+        return OFF if self.paused else self._heartbeats.next_heartbeat()
+
+    def next_stand_in(self, leader: Attempt) -> float:
+        if self.paused:
+            return OFF
+        return self._heartbeats.next_stand_in(leader, has_status=self.head is not None)
+
+    @property
+    def is_stream(self) -> bool:
+        """What has gone out can only be continued as a stream."""
+        return self.head is not None and not self._is_padded
 
     def await_stream(self) -> None:
         """If the upstream has not answered by `header_wait`, start the stream without it."""
@@ -177,14 +202,23 @@ class Reply:
         """The upstream has answered. Its head leaves with the first frame or heartbeat."""
         if self.seen.highest is Kind.KEEPALIVE:
             self.seen.dialect = dialect
-        if not self.head:
-            self._plan(head, min(self._policy.heartbeat, self._quiet_limit))
+        self._plan(head, min(self._policy.heartbeat, self._heartbeats.limit))
 
     def start_stream(self, now: float) -> None:
         if not self.head:
             assert self._planned_head is not None
             self._start(self._planned_head, now)
-            self._quiet_limit = self._policy.heartbeat
+        self._is_padded = False
+        self._heartbeats.limit = self._policy.heartbeat
+
+    def pad(self, head: Head, blanks: bytes, now: float) -> None:
+        """Stand in for a reply that may yet be a stream or a document, with its own whitespace."""
+        if not self.head:
+            self._start(_unsized(head), now)
+            self._is_padded = True
+        elif not blanks:
+            self.beat(now)
+        self._write(blanks, now)
 
     def beat(self, now: float) -> None:
         self.start_stream(now)
@@ -198,25 +232,23 @@ class Reply:
     def pause(self, paused: bool, now: float) -> None:
         self.paused = paused
         if not paused:
-            self._written_at = now  # the client was reading until now, so it needs no heartbeat
+            # The client was reading until now, so it needs no heartbeat.
+            self._heartbeats.written_at = now
             self._unread.resize(0)
 
     def _plan(self, head: Head, quiet_limit: float) -> None:
-        headers = head.headers.copy()
-        for name in ("Content-Length", "Content-Encoding"):
-            headers.popall(name, None)
-        headers["X-Accel-Buffering"] = "no"
-        self._planned_head = replace(head, headers=headers)
-        self._quiet_limit = quiet_limit
+        if not self.head:
+            self._planned_head = _unsized(head)
+        if not self.is_stream:
+            self._heartbeats.limit = quiet_limit
 
     def _start(self, head: Head, now: float) -> None:
         self.head = head
-        self._written_at = now
-        self._quiet_limit = OFF
+        self._heartbeats.written_at = now
         self._io.start(head)
 
     def _write(self, data: bytes, now: float) -> None:
-        self._written_at = now
+        self._heartbeats.written_at = now
         self._io.write(data)
         if self.paused:  # the bytes stay in memory until the client takes them
             self._unread.force(self._unread.size + len(data))
@@ -242,11 +274,32 @@ class Reply:
         elif self._policy.on_fault == "abort":
             self.abort(reset=True)
         else:
-            self._write(self.seen.dialect.error_frames(failure, self.seen), now)
+            self._end_in_error_frames(failure, now)
+
+    def end_at_token_limit(self, now: float) -> None:
+        self.failed = True
+        self._write(self.seen.dialect.token_limit_frames(self.seen), now)
+        self.end()
+
+    def _end_in_error_frames(self, failure: Failure, now: float) -> None:
+        dialect = self.seen.dialect
+        self._write(dialect.error_frames(failure, self.seen), now)
+        if dialect.resets_after_error and not failure.is_lasting:
+            self.abort(reset=True)
+        else:
             self.end()
 
     def close(self) -> None:
         self._splicer.close()
+
+
+def _unsized(head: Head) -> Head:
+    """The head for a body whose bytes the proxy chooses."""
+    headers = head.headers.copy()
+    for name in ("Content-Length", "Content-Encoding"):
+        headers.popall(name, None)
+    headers["X-Accel-Buffering"] = "no"
+    return replace(head, headers=headers)
 
 
 def error_reply(dialect: type[Dialect], failure: Failure) -> tuple[Head, bytes]:

@@ -153,7 +153,7 @@ class Watch:
             stage,
             type(reader),
             reader.identity,
-            reader.sequence,
+            reader.position,
             reader.has_call,
         )
 

@@ -1,15 +1,18 @@
 """Why an upstream could not be reached, in our own words: aiohttp's quote the URL and its keys."""
 
 import errno
+import math
 import os
 import ssl
+from dataclasses import replace
+from http import HTTPStatus
 from typing import Final
 
 import aiohttp
 from yarl import URL
 
 from stallproxy.config.addresses import is_loopback
-from stallproxy.relay.endings import OUT_OF_FILES, Ending, unreachable
+from stallproxy.relay.endings import OUT_OF_FILES, Ending, offline, unreachable
 from stallproxy.upstream import sockets
 
 _IN_A_CONTAINER: Final = (
@@ -24,26 +27,28 @@ def why_unreachable(error: BaseException | None, url: URL, in_container: bool) -
     match error:
         case aiohttp.ConnectionTimeoutError():
             advice = "Check upstream, or raise connect_timeout"
-            return unreachable(f"no connection to {place} in time", advice=advice, status=504)
+            return offline(f"no connection to {place} in time", advice=advice, status=504)
         case aiohttp.ClientConnectorCertificateError(certificate_error=cause):
             why = getattr(cause, "verify_message", "not trusted")
             advice = "For a private CA, set ca_bundle"
-            return unreachable(f"the certificate of {place} failed: {why}", advice=advice)
+            ending = unreachable(f"the certificate of {place} failed: {why}", advice=advice)
+            return replace(ending, retry_after=math.inf)  # it would only fail again
         case aiohttp.ClientConnectorError() if sockets.out_of_files(error.os_error):
             return OUT_OF_FILES
         case aiohttp.ClientSSLError():
             advice = "If it speaks plain HTTP, write http:// in upstream"
             return unreachable(f"the TLS handshake with {place} failed", advice=advice)
         case aiohttp.ClientHttpProxyError(status=status):
-            return unreachable(f"the proxy refused {place} with {status}", advice=proxy_advice)
+            failed = offline if status >= HTTPStatus.INTERNAL_SERVER_ERROR else unreachable
+            return failed(f"the proxy refused {place} with {status}", advice=proxy_advice)
         case aiohttp.ClientProxyConnectionError():
-            return unreachable(f"no connection to the proxy {error.host}", advice=proxy_advice)
+            return offline(f"no connection to the proxy {error.host}", advice=proxy_advice)
         case aiohttp.ClientConnectorDNSError():
-            return unreachable(f"the name {error.host} does not resolve")
+            return offline(f"the name {error.host} does not resolve")
         case aiohttp.ClientConnectorError(os_error=cause):
             lost = in_container and is_loopback(url.host or "")
             advice = _IN_A_CONTAINER if lost else "Check upstream"
-            return unreachable(f"no connection to {place}: {_reason(cause)}", advice=advice)
+            return offline(f"no connection to {place}: {_reason(cause)}", advice=advice)
         case aiohttp.ClientResponseError():
             return unreachable(f"the reply of {place} is not valid HTTP")
         case OSError(errno=errno.ETIMEDOUT):

@@ -65,7 +65,7 @@ async def test_gemini_gets_heartbeats_after_a_stop_and_then_ends_well(rig):
 @pytest.mark.parametrize(
     ("name", "start"),
     [
-        ("anthropic", b'{"type":"error","error":{"type":"overloaded_error"'),
+        ("anthropic", b'{"type":"error","error":{"type":"api_error"'),
         ("gemini", b'{"error":{"code":504,"message":"stallproxy: '),
         ("ollama", b'{"error":"stallproxy: '),
     ],

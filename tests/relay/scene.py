@@ -19,18 +19,19 @@ class Scene(World):
     def __init__(
         self, *scripts, path=PATH, body=REQUEST, client="", fallback=None, router=None, **settings
     ):
-        def upstream(socket):
-            number = self.sockets.index(socket)
-            script = scripts[number] if number < len(scripts) else [Then.FREEZE]
-            return [Wire.CONNECTED, *script, END]
-
+        self._scripts = scripts
         values = {"upstream": UPSTREAM.url, "backoff": "off", "heartbeat": "off"} | settings
         policy = policy_of(Settings.model_validate({"header_wait": "off"} | values))
         targets = [UPSTREAM, FALLBACK if fallback is True else fallback][: 1 + bool(fallback)]
         super().__init__(
-            path, body, policy, upstream, targets=targets, user_agent=client, router=router
+            path, body, policy, self.script_for, targets=targets, user_agent=client, router=router
         )
         self.run(0)
+
+    def script_for(self, socket, otherwise=(Then.FREEZE,)):
+        number = self.sockets.index(socket)
+        script = self._scripts[number] if number < len(self._scripts) else otherwise
+        return [Wire.CONNECTED, *script, END]
 
     def at(self, seconds):
         self.run(seconds)

@@ -2,12 +2,15 @@ import pytest
 
 from bench.simulator.cases import Case
 from bench.simulator.checks import check
+from stallproxy.config.units import OFF
 from stallproxy.dialects import Seam, Splicer
 from stallproxy.relay.attempt import Attempt
 from stallproxy.relay.attempts import Attempts
 from stallproxy.relay.clocks import Clocks
+from stallproxy.relay.heartbeats import Heartbeats
 from stallproxy.relay.race import Race, Result
 from stallproxy.relay.relay import Relay
+from stallproxy.relay.uptime import Uptime
 
 SEEDS = range(3000)
 
@@ -47,8 +50,19 @@ def further_wins(self, backup, judge=Race._judge):
             lambda self, attempt: attempt.began == 0,
             "more attempts|never ends",
         ),
+        (Heartbeats, "next_stand_in", lambda *_, **__: OFF, "kept waiting"),
+        (Uptime, "now", lambda self, reading: reading, "healthy stream|too long"),
     ],
-    ids=["blames a slow client", "retries after text", "wins early", "leaks", "lingers", "storms"],
+    ids=[
+        "blames a slow client",
+        "retries after text",
+        "wins early",
+        "leaks",
+        "lingers",
+        "storms",
+        "swallows keep-alives",
+        "counts a suspension",
+    ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, owner, name, bug, caught_as):
     monkeypatch.setattr(owner, name, bug)

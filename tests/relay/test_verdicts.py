@@ -179,11 +179,11 @@ def test_other_unstreamed_replies_are_untouched(opening, body, request_body):
     assert (answer.status, answer.body, answer.whole) == (opening.status, body, True)
 
 
-def test_padding_holds_the_head_for_one_heartbeat_and_does_not_hold_the_clock():
+def test_padding_holds_the_head_for_three_seconds_and_does_not_hold_the_clock():
     padding = [JSON, *[b" ", 10.0] * 200]
     assert Scene(padding, body=UNSTREAMED).answer.status == 504
     scene = Scene(padding, body=UNSTREAMED, heartbeat="15s")
-    assert scene.at(14).head is None and scene.at(15).head.status == 200
+    assert scene.at(2.9).head is None and scene.at(3).head.status == 200
     assert not scene.answer.whole and scene.spans == [(0, 900)]
 
 

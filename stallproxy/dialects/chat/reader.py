@@ -104,8 +104,7 @@ class Chat(Dialect):
             return self._read_oddity(chunk, data) or kind
         return kind
 
-    @classmethod
-    def skips_error(cls, raw: bytes) -> bool:
+    def skips_error(self, raw: bytes) -> bool:
         return not dig(decode_object(SSEFramer.data(raw)), "error")
 
     def flaw(self, highest: Kind) -> Flaw | None:
