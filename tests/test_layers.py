@@ -99,7 +99,7 @@ def test_the_relay_reads_no_settings_and_names_no_dialect():
 
 def test_no_private_name_of_another_object_is_used():
     """This keeps out aiohttp's underscored names, which move in its patch releases."""
-    allowed = r"(self|cls|super\(\))\.\w+|.*\._(replace|fields)"
+    allowed = r"(self|cls|super\(\))\.\w+|.*\._(replace|fields)|os\._exit"
     for file in PACKAGE.rglob("*.py"):
         tree = ast.parse(file.read_text("utf-8"))
         used = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute)]

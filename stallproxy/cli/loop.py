@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Collection, Coroutine
 from typing import Any, TypeVar
 
 from stallproxy.upstream.sockets import raise_file_limit
@@ -10,9 +10,8 @@ from stallproxy.upstream.sockets import raise_file_limit
 T = TypeVar("T")
 
 
-def run(main: Coroutine[Any, Any, T], *, more_files: bool = True) -> T:
-    if more_files:
-        raise_file_limit()
+def run(main: Coroutine[Any, Any, T]) -> T:
+    raise_file_limit()
     try:
         import uvloop
     except ImportError:
@@ -20,19 +19,20 @@ def run(main: Coroutine[Any, Any, T], *, more_files: bool = True) -> T:
     return uvloop.run(main)
 
 
-def on_signals(names: Iterable[str], callback: Callable[[signal.Signals], None]) -> None:
-    """By name, since not every system has every signal."""
+def signals(names: Collection[str]) -> list[signal.Signals]:
+    """Those of these that this system has. Under nohup, SIGHUP stays ignored."""
+    found = [each for each in signal.Signals if each.name in names]
+    return [each for each in found if not _is_nohup(each)]
+
+
+def on_stop_signal(callback: Callable[[], object]) -> None:
     loop = asyncio.get_running_loop()
-    for number in filter(None, map(signal.Signals.__members__.get, names)):
-        if number.name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN:
-            continue  # under nohup
+    for number in signals(["SIGINT", "SIGTERM", "SIGHUP"]):
         try:
-            loop.add_signal_handler(number, callback, number)
+            loop.add_signal_handler(number, callback)
         except NotImplementedError:  # Windows
-            signal.signal(
-                number, lambda n, _: loop.call_soon_threadsafe(callback, signal.Signals(n))
-            )
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(callback))
 
 
-def on_stop_signal(callback: Callable[[], None]) -> None:
-    on_signals(["SIGINT", "SIGTERM", "SIGHUP"], lambda _: callback())
+def _is_nohup(number: signal.Signals) -> bool:
+    return number.name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN

@@ -3,8 +3,9 @@
 import asyncio
 import re
 import secrets
+import ssl
 from collections.abc import Callable, Mapping
-from typing import Any, Final, get_args
+from typing import Any, Final, NamedTuple, get_args
 
 from aiohttp import web
 from multidict import MultiMapping
@@ -13,7 +14,7 @@ from yarl import URL
 from stallproxy.config.policy import Policy, policy_of
 from stallproxy.config.settings import HoldMode, Settings
 from stallproxy.config.units import parse_duration
-from stallproxy.config.upstreams import Config, Upstream
+from stallproxy.config.upstreams import Config
 from stallproxy.dialects import read_request
 from stallproxy.dialects.request import names_stored_state
 from stallproxy.relay.budget import Budget, Claim
@@ -51,25 +52,41 @@ OVERRIDES: Final[dict[str, Callable[[str], Any]]] = {
 class Shared:
     """What all the requests of one proxy have in common. Create it on the running loop."""
 
-    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, config: Config, environ: Mapping[str, str], trust: ssl.SSLContext | None
+    ) -> None:
         self.config = config
         self.settings = config.settings
         self.via = VIA_PREFIX + secrets.token_hex(6)
         self.targets = {name: targets_of(each) for name, each in config.upstreams.items()}
         self.router = Router()
-        self.client = Client(config, environ)
+        self.client = Client(config, environ, trust)
         self.budget = Budget(config.settings.max_buffered)
         self.inflating = asyncio.Lock()
         self.draining = False
 
 
+class Destination(NamedTuple):
+    """Where a request goes."""
+
+    mount: Mount
+    targets: list[Target]
+    url: URL
+    """The path and query that follow a target's own."""
+
+
 async def admit(
-    http: web.BaseRequest, shared: Shared, claim: Claim
+    http: web.BaseRequest, shared: Shared, claim: Claim, destination: Destination | None
 ) -> tuple[Incoming, Policy, list[Route], Mount]:
-    """Raises RejectedError if the proxy has to answer the request itself."""
-    _check(http, shared.settings, shared.via)
+    """Raises RejectedError if the proxy has to answer the request itself.
+
+    Whoever gives a `destination` has made sure that the client may use the proxy.
+    """
+    if destination is None:
+        _check(http, shared.settings, shared.via)
+        destination = _destination(http.rel_url, shared)
+    mount, targets, url = destination
     race_after = _header(http.headers, "race_after", parse_duration) or 0.0
-    upstream, url = _destination(http.rel_url, shared.config)
     body = await read_body(http, shared.settings, claim)
     encoding = encoding_of(http.headers)
     plain = await inflated(body, encoding, shared.settings.max_request_size, shared.inflating)
@@ -81,8 +98,8 @@ async def admit(
         data=plain,
         user_agent=http.headers.get("User-Agent", ""),
     )
-    settings = _overridden(upstream.settings_for(request.model), http.headers)
-    targets = _allowed(shared.targets[upstream.name], http.headers, settings)
+    settings = _overridden(mount.upstream.settings_for(request.model), http.headers)
+    targets = _allowed(targets, http.headers, settings)
     lists_models = http.method == "GET" and http.path.rstrip("/").endswith("/models")
     portable = lists_models or (
         len(targets) > 1 and request.repeatable and not names_stored_state(plain)
@@ -98,11 +115,12 @@ async def admit(
     )
     routes = shared.router.routes(targets, request, clock.now(), portable=portable)
     policy = policy_of(settings, race_no_sooner=race_after)
-    return incoming, policy, routes, Mount(upstream, shared.config)
+    return incoming, policy, routes, mount
 
 
-def _destination(url: URL, config: Config) -> tuple[Upstream, URL]:
+def _destination(url: URL, shared: Shared) -> Destination:
     """The upstream that the path leads to, and the URL without that upstream's name."""
+    config = shared.config
     upstream = config.upstream_for(url.raw_path)
     if upstream is None:
         names = ", ".join(f"{each.prefix}/" for each in config.upstreams.values()) or "none"
@@ -111,7 +129,7 @@ def _destination(url: URL, config: Config) -> tuple[Upstream, URL]:
     if upstream.name:
         path = url.raw_path.removeprefix(upstream.prefix)
         url = URL.build(path=path, query_string=url.raw_query_string, encoded=True)
-    return upstream, url
+    return Destination(Mount(upstream, config), shared.targets[upstream.name], url)
 
 
 def _allowed(targets: list[Target], headers: MultiMapping[str], settings: Settings) -> list[Target]:

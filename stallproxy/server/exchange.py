@@ -20,7 +20,7 @@ from stallproxy.relay.budget import Claim, Claims
 from stallproxy.relay.endings import SHUTDOWN
 from stallproxy.relay.relay import Relay
 from stallproxy.relay.reply import error_reply
-from stallproxy.server.admission import Shared, admit
+from stallproxy.server.admission import Destination, Shared, admit
 from stallproxy.server.guards import RejectedError
 from stallproxy.server.recording import Recording
 from stallproxy.server.timer import Timer
@@ -45,7 +45,9 @@ _REQUIRED: Final = {
 class Exchange:
     """The relay's `IO`, made of a client's socket, a connection for each attempt, and a timer."""
 
-    def __init__(self, http: web.BaseRequest, shared: Shared) -> None:
+    def __init__(
+        self, http: web.BaseRequest, shared: Shared, destination: Destination | None
+    ) -> None:
         self.writer = Writer(http)
         client = client_for(http.headers.get("User-Agent", "")).name
         request_id = _RANDOM.randbytes(8).hex()
@@ -53,6 +55,7 @@ class Exchange:
         self.writer.peer.request_id = request_id
         self.write = self.writer.send
         self._http, self._shared = http, shared
+        self._destination = destination
         self._claims = Claims(shared.budget)
         self._body_claim = self._claims.new()
         self._incoming: Incoming
@@ -102,7 +105,7 @@ class Exchange:
                 raise TimeoutError
             async with asyncio.timeout(None) as self._scope:
                 self._incoming, policy, routes, self._mount = await admit(
-                    self._http, self._shared, self._body_claim
+                    self._http, self._shared, self._body_claim, self._destination
                 )
                 if is_handshake(self._http):
                     await self._relay_websocket(routes)
@@ -112,7 +115,8 @@ class Exchange:
         finally:
             self._scope = None
         self.recording.model = self._incoming.request.model
-        if self._http.headers.get("Authorization", "").startswith("AWS4-"):
+        is_signed = self._http.headers.get("Authorization", "").startswith("AWS4-")
+        if is_signed and self._destination is None:
             self.recording.log_signature()
         relay = self._relay = self.recording.relay = Relay(
             self,

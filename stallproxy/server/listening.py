@@ -34,14 +34,23 @@ class Listening:
         options |= {"handler_cancellation": True, "access_log": None, "lingering_time": _LINGER}
         self._server = web.Server(self._handle, **options)
         self._listener: asyncio.Server | None = None
+        self._is_stopping = False
         self._ticker = clock.Ticker()
+
+    @property
+    def has_clients(self) -> bool:
+        return any(each.transport for each in self._server.connections)
+
+    def protocol(self) -> asyncio.Protocol:
+        """What stands behind the `Peer` of a new connection, also of one accepted elsewhere."""
+        return self._server()
 
     async def start(self, host: str, port: int, tls: SSLContext | None = None) -> URL:
         """The URL at which a client on this machine reaches it."""
         loop, host = asyncio.get_running_loop(), host.strip("[]")
         try:
             self._listener = await loop.create_server(
-                lambda: Peer(self._server(), self._client_timeout),
+                lambda: Peer(self.protocol(), self._client_timeout),
                 host,
                 port,
                 backlog=4096,
@@ -54,6 +63,7 @@ class Listening:
         return URL.build(scheme="https" if tls else "http", host=address, port=port)
 
     def stop_accepting(self) -> None:
+        self._is_stopping = True
         if self._listener is not None:
             self._listener.close()
 
@@ -75,7 +85,7 @@ class Listening:
             response = await self._handler(http)
         finally:
             peer.set_handled(False)
-        if not http.content.is_eof() or not (self._listener and self._listener.is_serving()):
+        if not http.content.is_eof() or self._is_stopping:
             response.force_close()
         return response
 

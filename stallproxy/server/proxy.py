@@ -1,7 +1,8 @@
 """The listening socket, the open exchanges, and the drain at shutdown."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+import ssl
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, Final
@@ -9,22 +10,37 @@ from typing import Any, Final
 from aiohttp import web
 from yarl import URL
 
+from stallproxy.config.settings import Settings
 from stallproxy.config.upstreams import Config
-from stallproxy.server.admission import Shared
+from stallproxy.server.admission import Destination, Shared
 from stallproxy.server.exchange import Exchange
 from stallproxy.server.listening import Listening
-from stallproxy.server.routes import PREFIX, Routes
+from stallproxy.server.routes import Routes, is_own
 from stallproxy.server.status import open_requests
 from stallproxy.server.timer import in_turn
 from stallproxy.trail.history import History
 from stallproxy.trail.metrics import Gauges, Metrics
 from stallproxy.trail.outbox import Outbox
 from stallproxy.trail.readers import Readers
-from stallproxy.trail.record import OpenRequest, Record
+from stallproxy.trail.record import Hosts, OpenRequest, Record
 from stallproxy.upstream import clock
 from stallproxy.upstream.forwarding import MAX_FIELD_SIZE, MAX_FIELDS
 
 _LAST_WORDS: Final = 1.0
+
+
+def listening_for(
+    handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], settings: Settings
+) -> Listening:
+    """A server that leaves requests as they are, so that they can be forwarded."""
+    return Listening(
+        handler,
+        client_timeout=settings.client_timeout,
+        auto_decompress=False,
+        max_line_size=MAX_FIELD_SIZE,
+        max_field_size=MAX_FIELD_SIZE,
+        max_headers=MAX_FIELDS,
+    )
 
 
 class Proxy:
@@ -37,25 +53,20 @@ class Proxy:
         on_record: Callable[[Record], None],
         environ: Mapping[str, str],
         log: Outbox[Any] | None = None,
+        trust: ssl.SSLContext | None = None,
+        hosts: Callable[[], Hosts] | None = None,
     ) -> None:
         settings = self._settings = config.settings
-        self._shared = Shared(config, environ)
+        self._shared = Shared(config, environ, trust)
         self._log = log
         metrics = Metrics(self._gauges)
         history = History(settings.trail_path)
         self._readers = Readers(settings, metrics.add, history.add, on_record)
-        self._routes = Routes(config, history, metrics, self._streams)
+        self._routes = Routes(config, history, metrics, self._streams, hosts)
         self._open: set[Exchange] = set()
         self._idle = asyncio.Event()
         self._idle.set()
-        self._listening = Listening(
-            self._handle,
-            client_timeout=settings.client_timeout,
-            auto_decompress=False,
-            max_line_size=MAX_FIELD_SIZE,
-            max_field_size=MAX_FIELD_SIZE,
-            max_headers=MAX_FIELDS,
-        )
+        self._listening = listening_for(self._handle, settings)
 
     async def start(self) -> URL:
         return await self._listening.start(self._settings.host, self._settings.port)
@@ -83,9 +94,15 @@ class Proxy:
                 await self._idle.wait()
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
-        if f"{http.path}/".startswith(PREFIX):
+        if is_own(http):
             return await self._routes.answer(http)
-        exchange = Exchange(http, self._shared)
+        return await self.exchange(http, None)
+
+    async def exchange(
+        self, http: web.BaseRequest, destination: Destination | None
+    ) -> web.StreamResponse:
+        """Relay and record a request. With no `destination`, it is guarded and its path chooses."""
+        exchange = Exchange(http, self._shared, destination)
         self._open.add(exchange)
         self._idle.clear()
         try:

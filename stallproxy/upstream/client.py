@@ -1,7 +1,6 @@
 """The client sessions, with each of aiohttp's defaults that would break a proxy turned off."""
 
 import ssl
-import sys
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Any, Final
@@ -18,7 +17,7 @@ from stallproxy.upstream import clock, sockets
 from stallproxy.upstream.forwarding import MAX_FIELD_SIZE, MAX_FIELDS
 from stallproxy.upstream.tap import SCRATCH_SIZE, Tap, listener
 from stallproxy.upstream.targets import Outgoing
-from stallproxy.upstream.tls import Layer, new_layers, report_layers, system_trust
+from stallproxy.upstream.tls import Layer, new_layers, outbound_trust
 
 # aiohttp sweeps its pool this often, so an idle connection is gone within twice as long.
 POOL_IDLE: Final = 7.0
@@ -58,20 +57,19 @@ class Client:
     request and then died. Only what is safe to send twice may use the pool.
     """
 
-    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, config: Config, environ: Mapping[str, str], trust: ssl.SSLContext | None = None
+    ) -> None:
+        """`trust` is one from `outbound_trust`, for hosts that the configuration does not name."""
         self.in_container = "container" in environ or Path("/.dockerenv").exists()
         self._proxies = _proxies(environ)
         urls = []
         for upstream in config.upstreams.values():
             urls += [upstream.url, *(each.url for each in upstream.settings.fallbacks or ())]
         urls += filter(None, [self.proxy_for(url) for url in urls])  # a bad one stops start-up
-        trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        if any(url.scheme == "https" for url in urls):
-            trust = system_trust(sys.platform)  # slow, since it reads the trust store
-            trust.set_alpn_protocols(["http/1.1"])
-        if config.settings.ca_bundle:
-            trust.load_verify_locations(config.settings.ca_bundle)
-        report_layers(trust)
+        if trust is None and any(url.scheme == "https" for url in urls):
+            trust = outbound_trust(config.settings.ca_bundle)
+        trust = trust or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # nothing will use this one
         self._pooled = _session(ssl=trust, keepalive_timeout=POOL_IDLE)
         self._fresh = _session(ssl=trust, force_close=True)
 

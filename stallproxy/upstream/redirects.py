@@ -24,12 +24,16 @@ class Mount:
     """Where an upstream stands among the proxy's paths."""
 
     upstream: Upstream
-    config: Config
+    config: Config | None = None
+    """None where the client uses the upstream's own address, and none of the proxy's paths."""
 
     def relocate(self, head: Head, asked: URL) -> None:
         """Rewrite the addresses in `head`, which answers a request for `asked`."""
         headers = head.headers
-        if 300 <= head.status < 400 and not same_origin(asked, self.upstream.url):
+        is_own_server = same_origin(asked, self.upstream.url)
+        if is_own_server and self.config is None:
+            return
+        if 300 <= head.status < 400 and not is_own_server:
             # The client would follow a fallback's redirect with the key that is not meant for it.
             headers.popall("Location", None)
         for name in _ADDRESSES:
@@ -67,4 +71,4 @@ class Mount:
     def _is_forwarded(self, path: str) -> bool:
         if path.startswith(_NAMES_A_HOST) or f"{path}/".startswith(OWN_PATH) or climbs(path):
             return False
-        return self.config.upstream_for(path) is self.upstream
+        return self.config is not None and self.config.upstream_for(path) is self.upstream

@@ -1,8 +1,10 @@
 """Whom TLS trusts, and a way to the bytes that the loop drops when it loses a TLS connection."""
 
 import ssl
+import sys
 from contextlib import suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 import truststore
@@ -44,6 +46,16 @@ def report_layers(trust: ssl.SSLContext) -> None:
         return session
 
     trust.wrap_bio = reporting  # type: ignore[method-assign]
+
+
+def outbound_trust(ca_bundle: Path | None) -> ssl.SSLContext:
+    """The context for upstreams. Making it is slow, since it reads the system's store."""
+    trust = system_trust(sys.platform)
+    trust.set_alpn_protocols(["http/1.1"])
+    if ca_bundle:
+        trust.load_verify_locations(ca_bundle)
+    report_layers(trust)
+    return trust
 
 
 def system_trust(platform: str) -> ssl.SSLContext:

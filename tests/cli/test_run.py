@@ -110,7 +110,6 @@ async def test_statuses_are_a_shells(tmp_path, command, status):
 def test_mistakes(run):
     assert "after --" in run("run", NOWHERE)[1]
     assert "only a variable's name" in run("run", NOWHERE, "--set-env=A=b", "--", "true")[1]
-    assert "upstream: not set" in run("run", "--", "true")[1]
 
 
 def test_two_providers_in_the_environment_are_not_merged(run, monkeypatch):
@@ -136,13 +135,13 @@ async def test_each_key_reaches_its_own_provider_and_a_terminal_gets_the_sum(rig
     argv = ("--backoff=1ms", "--", sys.executable, "-c", TWO_PROVIDERS)
     assert await (await start(tmp_path, *argv, environ=environ, stderr=theirs)).wait() == 0
     shown = b""
-    while b"mended" not in shown and select.select([ours], [], [], 5)[0]:
+    while b"request\r" not in shown and select.select([ours], [], [], 5)[0]:
         shown += os.read(ours, 9999)
     os.close(ours)
     os.close(theirs)
     keys = [[v.http.headers["Authorization"] for v in mock.visits] for mock in (openai, anthropic)]
     assert keys == [["OPENAI", "OPENAI"], ["ANTHROPIC"]]
-    assert b"stallproxy: 2 requests, 1 with a fault, 1 mended" in shown
+    assert b"stallproxy: 2 requests: 1 whole, 1 mended; 1 extra upstream request" in shown
 
 
 async def test_a_script_is_told_of_racing_and_of_a_bypass(tmp_path):

@@ -3,19 +3,20 @@
 import argparse
 import itertools
 import json
-from base64 import urlsafe_b64encode
 
 import pytest
 from yarl import URL
 
 from stallproxy.cli.agents.launch import Launch
-from stallproxy.cli.wiring import plan
+from stallproxy.cli.wiring.plan import plan
 from stallproxy.config.sources import gather
 from stallproxy.upstream.forwarding import join
 
 PROXY = "http://127.0.0.1:1"
 OPENAI, ANTHROPIC, GEMINI = "OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"
 OWN, OTHER = "https://own.test/v1", "https://other.test/v1"
+CLAUDE_OWN = {"env": {ANTHROPIC: OWN}}
+THEIRS, LOOPBACK, BYPASS = "http://proxy.test", "localhost,127.0.0.1,::1", ("NO_PROXY", "no_proxy")
 
 
 class Wired:
@@ -38,9 +39,16 @@ class Wired:
         asked = self.environ.get(address, address).removeprefix(PROXY + upstream.prefix) + path
         return str(join(upstream.url, asked, "")).rstrip("/")
 
+    def watches(self, host):
+        return self.wiring.interception is not None and host in self.wiring.interception.hosts
+
+    @property
+    def outbound(self):
+        return self.wiring.interception.network.get("https_proxy")
+
     @property
     def untouched(self):
-        return (self.argv, self.environ) == self.before
+        return (self.argv, self.environ) == self.before and not self.wiring.interception
 
 
 @pytest.fixture
@@ -56,7 +64,7 @@ def wire(tmp_path):
             path.write_text(text if isinstance(text, str) else json.dumps(text))
         if (home / "my.toml").exists():
             flags["config"] = str(home / "my.toml")
-        launch = Launch(command.split(), dict(environ or {}), project, home, root=home / "root")
+        launch = Launch(command.split(), dict(environ or {}), project, home)
         given = gather(argparse.Namespace(**flags), launch.environ, project / ".env")
         return Wired(launch, given, list(set_env))
 
@@ -88,167 +96,209 @@ def test_a_variable_that_is_no_url_is_left_as_it_is(wire):
     "how",
     [
         {"environ": {"STALLPROXY_UPSTREAM": OTHER}},
-        {"files": {"./.env": f"STALLPROXY_UPSTREAM={OTHER}"}},
         {"upstream": OTHER, "set_env": ["MINE"]},
     ],
 )
 def test_a_standing_upstream_or_set_env_connects_no_agent(wire, how):
     wired = wire("claude", **how)
     assert wired.reaches(OPENAI) == OTHER and ANTHROPIC not in wired.environ
+    assert not wired.wiring.interception
 
 
 def test_the_files_upstream_takes_no_other_providers_key(wire):
     files = {"my.toml": f'upstream = "{OTHER}"\nfallbacks = [{{url = "{OTHER}"}}]'}
-    assert wire("claude", files=files).reaches(ANTHROPIC) == "https://api.anthropic.com"
+    agent = wire("claude", files=files)
+    assert agent.watches("other.test") and not agent.wiring.config.upstreams
     assert wire("app", {ANTHROPIC: OWN}, files, [ANTHROPIC]).reaches(ANTHROPIC) == OWN
     own = wire("app", {OPENAI: OWN}, files)
     assert own.reaches(OPENAI) == OWN and not own.upstream(OPENAI).settings.fallbacks
     assert wire("app", files=files).reaches(OPENAI) == OTHER
 
 
-def test_upstream_redirects_only_the_agents_provider(wire):
-    wired = wire("claude", {OPENAI: OWN, ANTHROPIC: OWN}, upstream=OTHER)
-    assert wired.reaches(ANTHROPIC, "/v1/messages") == f"{OTHER}/messages"
-    assert wired.environ[OPENAI] == OWN and wired.upstream(ANTHROPIC).settings.profile == "hosted"
-
-
-def test_the_agent_profile_is_a_default_for_the_agents_provider(wire):
-    wired = wire(r"C:\npm\Claude.cmd", {OPENAI: OWN}, hold="all")
-    settings = wired.upstream(ANTHROPIC).settings
-    assert (settings.race_after, settings.hold, wired.wiring.chose_profile) == ("auto", "all", True)
-    assert wired.upstream(OPENAI).settings.profile == "hosted"
-    assert wire("claude", profile="local").upstream(ANTHROPIC).settings.profile == "local"
-
-
 def login(kind):
     return {".gemini/settings.json": {"security": {"auth": {"selectedType": kind}}}}
 
 
-def chatgpt(plan):
-    claims = json.dumps({"https://api.openai.com/auth": {"chatgpt_plan_type": plan}})
-    token = f"e30.{urlsafe_b64encode(claims.encode()).decode().rstrip('=')}.x"
-    return {".codex/auth.json": {"OPENAI_API_KEY": None, "tokens": {"id_token": token}}}
+@pytest.mark.parametrize(
+    ("command", "files", "variable"),
+    [
+        ("claude", {}, ANTHROPIC),
+        ("gemini", login("gemini-api-key"), GEMINI),
+        ("gemini", login("oauth-personal"), "CODE_ASSIST_ENDPOINT"),
+        ("qwen", {}, OPENAI),
+    ],
+)
+def test_upstream_redirects_only_the_agents_provider(wire, command, files, variable):
+    wired = wire(command, {}, files, upstream=OTHER)
+    assert wired.reaches(variable) == OTHER and list(wired.environ) == [variable]
+    assert wired.upstream(variable).settings.profile == "agent" and wired.wiring.chose_profile
+    assert not wired.wiring.interception
 
 
-API_KEY = {".codex/auth.json": {"auth_mode": "apikey", "OPENAI_API_KEY": "k"}}
-CLAUDE_OWN = {"env": {ANTHROPIC: OWN}}
+def test_upstream_beats_claudes_settings(wire):
+    wired = wire("claude -p", files={".claude/settings.json": CLAUDE_OWN}, upstream=OTHER)
+    assert wired.argv == ["claude", "--settings", json.dumps({"env": {ANTHROPIC: PROXY}}), "-p"]
+
+
+MINE = 'model_provider = "mine"'
 
 
 @pytest.mark.parametrize(
-    ("command", "environ", "files", "variable", "url"),
+    ("command", "files", "key"),
     [
-        ("claude", {}, {}, ANTHROPIC, "https://api.anthropic.com"),
-        ("claude", {ANTHROPIC: OWN}, {}, ANTHROPIC, OWN),
-        ("claude", {ANTHROPIC: OTHER}, {".claude/settings.json": CLAUDE_OWN}, ANTHROPIC, OWN),
-        (
-            "gemini",
-            {},
-            login("gemini-api-key"),
-            GEMINI,
-            "https://generativelanguage.googleapis.com",
-        ),
-        (
-            "gemini",
-            {},
-            login("oauth-personal"),
-            "CODE_ASSIST_ENDPOINT",
-            "https://cloudcode-pa.googleapis.com",
-        ),
-        ("qwen", {}, {".qwen/.env": f"{OPENAI}={OWN}"}, OPENAI, OWN),
-        ("opencode", {}, {}, OPENAI, "https://api.openai.com/v1"),
-        ("aider", {}, {}, "OPENAI_API_BASE", "https://api.openai.com/v1"),
-        ("aider", {"OPENAI_API_BASE": OWN}, {}, "OPENAI_API_BASE", OWN),
-        ("aider", {"ANTHROPIC_API_BASE": OWN}, {}, "ANTHROPIC_API_BASE", OWN),
+        ("codex", {}, "openai_base_url"),
+        ("codex", {".codex/config.toml": MINE}, "model_providers.mine.base_url"),
+        ("codex exec -c model_provider='mine' hi", {}, "model_providers.mine.base_url"),
+        ("codex -p new", {".codex/new.config.toml": MINE}, "model_providers.mine.base_url"),
+        ("codex -pold", {".codex/config.toml": f"[profiles.old]\n{MINE}"}, "mine.base_url"),
     ],
 )
-def test_an_agent_reaches_its_own_provider(wire, command, environ, files, variable, url):
-    wired = wire(command, environ, files)
-    assert wired.reaches(variable) == url and not wired.warnings
-
-
-CODEX_CONFIG = f"""openai_base_url = "{OTHER}"
-[model_providers.mine]
-base_url = "{OWN}"
-[profiles.old]
-model_provider = "mine"
-"""
+def test_upstream_is_codexs_last_override(wire, command, files, key):
+    wired = wire(command, files=files, upstream=OTHER)
+    assert [word for word in wired.argv if "=" in word][-1].endswith(f"{key}={PROXY}")
 
 
 @pytest.mark.parametrize(
-    ("command", "environ", "files", "key", "url"),
+    ("environ", "flags", "is_redirected", "is_intercepted"),
     [
-        ("codex", {OPENAI: OWN}, API_KEY, "openai_base_url", "https://api.openai.com/v1"),
-        ("codex", {}, chatgpt("plus"), "openai_base_url", "https://chatgpt.com/backend-api/codex"),
-        ("codex exec", {"CODEX_API_KEY": "k"}, {}, "openai_base_url", "https://api.openai.com/v1"),
-        ("codex", {}, {"root/etc/codex/config.toml": CODEX_CONFIG}, "openai_base_url", OTHER),
-        (f"codex exec -c openai_base_url={OWN} hi", {}, API_KEY, "openai_base_url", OWN),
-        ("codex -p new", {}, {".codex/new.config.toml": CODEX_CONFIG}, "openai_base_url", OTHER),
-        ("codex -pold", {}, {".codex/config.toml": CODEX_CONFIG}, "mine.base_url", OWN),
+        ({}, {}, False, True),
+        ({OPENAI: OWN}, {}, True, False),
+        ({OPENAI: OWN}, {"watch": "a.test"}, True, True),
+        ({}, {"upstream": OWN, "watch": "a.test"}, True, False),
     ],
 )
-def test_codex_is_connected_by_its_last_override(wire, command, environ, files, key, url):
-    wired = wire(command, environ, files)
-    name, _, address = [word for word in wired.argv if "=" in word][-1].partition("=")
-    assert name.endswith(key) and wired.reaches(address) == url
-    assert address.endswith(URL(url).path), "Codex tells its backends apart by the path"
+def test_any_other_command(wire, environ, flags, is_redirected, is_intercepted):
+    wired = wire("app", environ, **flags)
+    assert wired.environ.get(OPENAI, "").startswith(PROXY) is is_redirected
+    assert wired.watches("api.openai.com") is is_intercepted
+
+
+@pytest.mark.parametrize(
+    ("command", "environ", "argv", "added"),
+    [
+        ("claude -p", {}, "claude -p", {"CLAUDE_CODE_TETHER_LIVE": "0"}),
+        ("claude", {"CLAUDE_CODE_TETHER_LIVE": "1", ANTHROPIC: OWN}, "claude", {}),
+        ("codex exec hi", {}, "codex --no-daemon exec hi", {}),
+        ("codex resume --no-daemon", {}, "codex resume --no-daemon", {}),
+        ("codex --remote=ws://a", {}, "codex --remote=ws://a", {}),
+        ("qwen", {OPENAI: OWN}, "qwen", {}),
+    ],
+)
+def test_an_agent_is_given_no_address(wire, command, environ, argv, added):
+    wired = wire(command, environ)
+    assert wired.argv == argv.split()
+    assert wired.environ == environ | added | {"NO_PROXY": LOOPBACK}
+
+
+def test_but_a_plain_http_variable_leads_through_the_proxy(wire):
+    wired = wire("aider", {"OPENAI_API_BASE": "http://box/v1", ANTHROPIC: OWN})
+    assert wired.reaches("OPENAI_API_BASE") == "http://box/v1" and wired.watches("own.test")
+
+
+def test_fallbacks_still_follow_the_host_in_an_agents_variable(wire):
+    wired = wire("qwen", {OPENAI: OWN}, fallbacks=json.dumps([{"url": OTHER}]))
+    (upstream,) = wired.wiring.config.upstreams.values()
+    assert (str(upstream.url), wired.environ[OPENAI]) == (OWN, OWN) and upstream.settings.fallbacks
+
+
+def test_the_agent_profile_is_a_default(wire):
+    wired = wire(r"C:\npm\Claude.cmd", hold="all")
+    settings = wired.wiring.upstreams()[0].settings
+    assert (settings.race_after, settings.hold, wired.wiring.chose_profile) == ("auto", "all", True)
+    assert wire("claude", profile="local").wiring.upstreams()[0].settings.profile == "local"
+
+
+@pytest.mark.parametrize(
+    ("command", "environ", "files"),
+    [
+        ("claude", {}, {".claude/settings.json": CLAUDE_OWN}),
+        ("claude", {"CLAUDE_CONFIG_DIR": "mine"}, {"./mine/settings.json": CLAUDE_OWN}),
+        ("claude", {"ANTHROPIC_BEDROCK_BASE_URL": OWN}, {}),
+        ("codex", {}, {".codex/config.toml": f"[model_providers.'a.b']\nbase_url = '{OWN}'"}),
+        ("gemini", {}, {".gemini/.env": f"{GEMINI}: {OWN}"}),
+        ("qwen", {}, {".qwen/settings.json": {"modelProviders": {"a": [{"baseUrl": OWN}]}}}),
+        ("opencode", {}, {".config/opencode/opencode.jsonc": f'{{"baseURL": "{OWN}", // mine'}),
+        ("aider", {}, {".aider.conf.yml": f"openai-api-base: {OWN}"}),
+        ("kimi", {}, {".kimi-code/config.toml": f'base_url = "{OWN}"'}),
+        ("pi", {}, {".pi/agent/models.json": {"providers": {"a": {"baseUrl": OWN}}}}),
+        ("copilot", {"COPILOT_PROVIDER_BASE_URL": OWN}, {}),
+        ("app", {}, {"my.toml": f'[upstreams.a]\nurl = "{OWN}"'}),
+    ],
+)
+def test_the_users_own_gateway_is_watched(wire, command, environ, files):
+    assert wire(command, environ, files).watches("own.test")
+
+
+def test_but_not_a_host_that_a_project_or_an_application_names(wire):
+    files = {"./.claude/settings.json": CLAUDE_OWN}
+    assert not wire("claude", {"APP_BASE_URL": OWN}, files).watches("own.test")
+
+
+@pytest.mark.parametrize(
+    ("address", "environ", "why"),
+    [
+        ("http://box/v1", {}, "plain http://"),
+        ("https://10.0.0.1/v1", {}, "IP address"),
+        (OWN, {"no_proxy": ".test"}, "NO_PROXY"),
+    ],
+)
+def test_an_address_that_is_out_of_reach_is_named(wire, address, environ, why):
+    files = {".kimi-code/config.toml": f'base_url = "{address}?key=hush"'}
+    (line,) = wire("kimi", environ, files).wiring.out_of_reach
+    assert why in line and line.endswith(f"pass --upstream {address}")
+
+
+@pytest.mark.parametrize(
+    ("command", "environ", "files", "outbound"),
+    [
+        ("claude", {"HTTP_PROXY": THEIRS}, {}, THEIRS),
+        ("codex", {"HTTP_PROXY": THEIRS}, {}, None),
+        ("claude", {}, {".claude/settings.json": {"env": {"HTTP_PROXY": THEIRS}}}, THEIRS),
+        ("codex", {}, {".codex/.env": f"ALL_PROXY={THEIRS}"}, THEIRS),
+        ("gemini", {}, {".gemini/.env": f"HTTPS_PROXY={THEIRS}", ".env": "HTTPS_PROXY=x"}, THEIRS),
+        ("gemini", {"HTTPS_PROXY": THEIRS}, {"./.env": "HTTPS_PROXY=x"}, THEIRS),
+        ("pi", {}, {".pi/agent/settings.json": {"httpProxy": THEIRS}}, THEIRS),
+        ("app", {"HTTPS_PROXY": THEIRS, "ALL_PROXY": "socks5://x"}, {}, THEIRS),
+    ],
+)
+def test_the_users_own_proxy_goes_on_working(wire, command, environ, files, outbound):
+    assert wire(command, environ, files).outbound == outbound
+
+
+@pytest.mark.parametrize(
+    ("environ", "files", "expected"),
+    [
+        ({"no_proxy": "a, localhost"}, {}, dict.fromkeys(BYPASS, f"a,{LOOPBACK}")),
+        ({"NO_PROXY": "*"}, {}, {"NO_PROXY": "*"}),
+        ({}, {".gemini/.env": "NO_PROXY=a"}, {"NO_PROXY": f"a,{LOOPBACK}"}),
+    ],
+)
+def test_so_does_no_proxy(wire, environ, files, expected):
+    assert wire("gemini", environ, files).environ == expected
 
 
 @pytest.mark.parametrize(
     ("command", "environ", "files", "why"),
     [
-        ("claude", {"CLAUDE_CODE_USE_BEDROCK": "1"}, {}, "BEDROCK"),
-        ("claude", {}, {"./.claude/settings.local.json": CLAUDE_OWN}, "settings.local.json"),
-        ("claude", {}, {".claude/settings.json": CLAUDE_OWN, "./.git": "gitdir: x"}, ANTHROPIC),
-        ("claude --settings s.json", {}, {"./s.json": CLAUDE_OWN}, "--settings"),
-        ("claude", {}, {".claude/settings.json": "{broken"}, "could not be read"),
-        ("claude", {}, {".claude/settings.json": {"env": {"HTTPS_PROXY": OWN}}}, "HTTPS_PROXY"),
-        ("claude", {}, {".claude/remote-settings.json": CLAUDE_OWN}, "organisation"),
-        ("claude", {}, {".config/anthropic/configs/a.json": {"base_url": OWN}}, "a.json"),
-        ("claude", {}, {"./.env": f"export {ANTHROPIC}={OWN}"}, ".env"),
-        ("codex", {}, {}, "its login decides"),
-        ("codex", {"CODEX_API_KEY": "k"}, chatgpt("plus"), "both"),
-        ("codex", {}, chatgpt("enterprise"), "workspace"),
-        ("codex -c cli_auth_credentials_store=keyring", {}, API_KEY, "its login decides"),
-        ("codex -c model_provider=ollama", {}, API_KEY, "ollama"),
-        ("codex --oss", {}, API_KEY, "another server"),
-        ("gemini", {"GEMINI_API_KEY": "k"}, {}, "no login is chosen"),
-        ("gemini", {}, login("vertex-ai"), "vertex-ai"),
-        ("gemini", {}, login("gemini-api-key") | {".gemini/.env": f"{GEMINI}: {OWN}"}, ".env"),
-        ("gemini -s", {GEMINI: OWN}, login("gemini-api-key"), "sandbox"),
-        ("qwen", {}, {}, OPENAI),
-        ("qwen", {}, {"./.env": f"{OPENAI}={OTHER}", ".qwen/.env": f"{OPENAI}={OWN}"}, OPENAI),
-        ("aider", {}, {"./.env": f"OPENAI_API_BASE={OWN}\nANTHROPIC_API_BASE={OWN}"}, ".env"),
-        ("aider --env-file mine", {}, {}, "--env-file"),
+        ("claude", {"CLAUDE_CODE_CLIENT_CERT": "me.pem"}, {}, "client certificate"),
+        ("claude", {}, {".claude/settings.json": {"env": {"HTTPS_PROXY": THEIRS}}}, "overrides"),
+        ("claude", {}, {"./.claude/settings.json": {"env": {"HTTP_PROXY": THEIRS}}}, "export it"),
+        ("codex", {}, {".codex/.env": f"HTTPS_PROXY={THEIRS}"}, "overrides"),
+        ("qwen", {}, {".qwen/settings.json": {"proxy": THEIRS}}, "overrides"),
+        ("aider", {}, {"./.env": "SSL_CERT_FILE=theirs.pem"}, "overrides"),
+        ("gemini", {}, {"./.env": f"HTTPS_PROXY={THEIRS}"}, "export it"),
+        ("gemini", {}, {"./.gemini/.env": "NODE_EXTRA_CA_CERTS=theirs.pem"}, "export it"),
+        ("gemini -s", {GEMINI: "http://box"}, {}, "sandbox"),
+        ("gemini", {}, {".gemini/settings.json": {"tools": {"sandbox": "docker"}}}, "sandbox"),
     ],
 )
-def test_in_doubt_the_agent_is_left_alone_and_the_user_is_told(wire, command, environ, files, why):
+def test_an_agent_that_we_would_harm_is_left_alone(wire, command, environ, files, why):
     wired = wire(command, environ, files)
     assert wired.untouched and why in wired.warnings
 
 
-def test_one_provider_can_be_left_alone_and_the_other_connected(wire):
-    subscribed = {".local/share/opencode/auth.json": {"openai": {"type": "oauth"}}}
-    reading = {"provider": {"mine": {"options": {"baseURL": f"{{env:{OPENAI}}}"}}}}
-    for wired in (
-        wire("opencode", files={"./opencode.json": reading}),
-        wire("opencode", {"OPENAI_API_BASE": OWN}),
-        wire("opencode", files=subscribed),
-        wire("aider", files={".aider.conf.yml": f"openai-api-base: {OWN}"}),
-    ):
-        assert OPENAI not in wired.environ and "(openai) does not go" in wired.warnings
-        assert wired.reaches(ANTHROPIC, "/v1/messages") == "https://api.anthropic.com/v1/messages"
-
-
-def test_opencodes_own_providers_are_followed_unless_a_project_changes_them(wire):
-    provider = json.dumps({"options": {"baseURL": OWN}})
-    files = {
-        ".config/opencode/opencode.jsonc": f'{{"provider": {{"a": {provider}, // mine\n'
-        f'"b": {provider},}}}}',
-        "./sub/opencode.json": {"provider": {"b": {"options": {"apiKey": "another"}}}},
-    }
-    wired = wire("opencode sub", {"OPENCODE_CONFIG_CONTENT": '{"theme": "t"}'}, files)
-    inline = json.loads(wired.environ["OPENCODE_CONFIG_CONTENT"])
-    assert (inline["theme"], list(inline["provider"])) == ("t", ["a"])
-    assert wired.reaches(inline["provider"]["a"]["options"]["baseURL"]) == OWN
-    assert wired.reaches(ANTHROPIC, "/messages") == "https://api.anthropic.com/v1/messages"
-    assert "provider b" in wired.warnings
+@pytest.mark.parametrize("command", ["codex", "app"])
+def test_so_is_any_command_behind_socks(wire, command):
+    wired = wire(command, {"ALL_PROXY": "socks5://me:hush@box"})
+    assert wired.argv == [command] and not wired.wiring.interception
+    assert "SOCKS" in wired.warnings and "hush" not in wired.warnings

@@ -1,0 +1,141 @@
+"""All that `run` knows of each agent."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Final
+
+from stallproxy.cli.agents import redirects
+from stallproxy.cli.agents.launch import Launch
+from stallproxy.intercept import bundles
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agent:
+    """A file's path begins with `~/` for the home folder, with `./` for the working folder and
+    those above it, or with `/`. Any other is in the agent's own folder.
+    """
+
+    folder: tuple[str, str] = ("", "")
+    """The variable that names its own folder, and the usual one under the home folder."""
+    strong_files: tuple[str, ...] = ()
+    """Their variables beat the environment."""
+    weak_files: tuple[str, ...] = ()
+    """Their variables lose to the environment, so ours would hide them. The first file wins."""
+    other_files: tuple[str, ...] = ()
+    """They hold only base URLs."""
+    keys: Mapping[str, str] = field(default_factory=dict)
+    """The settings in its JSON files that do what a variable does."""
+    base_variables: tuple[str, ...] = ()
+    """Its base URL variables, beside those of the providers' SDKs."""
+
+    bundle: str = bundles.NODE
+    """The variable in which it takes an authority."""
+    uses_lone_http_proxy: bool = True
+    """It uses HTTP_PROXY for HTTPS too, unless HTTPS_PROXY is set."""
+    obstacles: Mapping[str, str] = field(default_factory=dict)
+    """The variables and options under which it does what `run` cannot, each with the reason."""
+
+    title: str = ""
+    """What it calls its process, if not by its command's name."""
+    package: str = ""
+    """The folder of its scripts, if it starts itself anew from another."""
+
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """What it gets unless it is set."""
+    option: str = ""
+    """What it gets unless it is given, or one of the words in `option_bars` is."""
+    option_bars: tuple[str, ...] = ()
+    caveats: Mapping[str, str] = field(default_factory=dict)
+    """What the user is told for an option."""
+    redirect: Callable[[Launch, str], None] | None = None
+    """How it is given an address for `--upstream`, if not by OPENAI_BASE_URL."""
+
+
+_CLIENT_CERTIFICATE: Final = "the proxy cannot show a client certificate"
+_SANDBOX: Final = "its sandbox may not reach this machine's loopback"
+_SHARED_SUPERVISOR: Final = (
+    "Claude Code's background jobs share one supervisor: if it is already running, this job goes "
+    "unwatched, and if it starts now, later jobs use this proxy too"
+)
+
+AGENTS: Final = {
+    "aider": Agent(
+        strong_files=("~/.env", "./.env"),
+        other_files=("~/.aider.conf.yml", "~/.aider.model.settings.yml"),
+        base_variables=("OPENAI_API_BASE", "ANTHROPIC_API_BASE"),
+        bundle=bundles.OPENSSL,
+        uses_lone_http_proxy=False,
+        obstacles={"SSL_CERTIFICATE": _CLIENT_CERTIFICATE},
+    ),
+    "claude": Agent(
+        folder=("CLAUDE_CONFIG_DIR", ".claude"),
+        strong_files=(
+            "~/.claude.json",
+            "settings.json",
+            "./.claude/settings.json",
+            "./.claude/settings.local.json",
+            "remote-settings.json",
+            "/etc/claude-code/managed-settings.json",
+            "/Library/Application Support/ClaudeCode/managed-settings.json",
+        ),
+        obstacles={"CLAUDE_CODE_CLIENT_CERT": _CLIENT_CERTIFICATE},
+        # A message thread can be continued only once, so it can be neither retried nor raced.
+        variables={"CLAUDE_CODE_TETHER_LIVE": "0"},
+        caveats={"--bg": _SHARED_SUPERVISOR, "--background": _SHARED_SUPERVISOR},
+        redirect=redirects.claude,
+    ),
+    "codex": Agent(
+        folder=("CODEX_HOME", ".codex"),
+        strong_files=(".env",),
+        other_files=("*config.toml", "/etc/codex/*config.toml"),
+        bundle=bundles.CODEX,
+        uses_lone_http_proxy=False,
+        # A shared daemon would make its requests, in the environment that it began with.
+        option="--no-daemon",
+        option_bars=("--remote", "remote-control", "queue"),
+        redirect=redirects.codex,
+    ),
+    "copilot": Agent(
+        folder=("COPILOT_HOME", ".copilot"),
+        other_files=("*.json",),
+        base_variables=("COPILOT_PROVIDER_BASE_URL",),
+        package="@github/copilot",
+    ),
+    "gemini": Agent(
+        folder=("GEMINI_CLI_HOME", ""),
+        weak_files=(
+            *("./.gemini/.env", "./.env", ".gemini/.env", ".env"),
+            *("./.gemini/settings.json", ".gemini/settings.json"),
+        ),
+        keys=dict.fromkeys(("tools.sandbox", "tools.sandbox.enabled"), "GEMINI_SANDBOX"),
+        base_variables=("CODE_ASSIST_ENDPOINT",),
+        obstacles=dict.fromkeys(("GEMINI_SANDBOX", "--sandbox", "-s"), _SANDBOX),
+        package="@google/gemini-cli",
+        redirect=redirects.gemini,
+    ),
+    "kimi": Agent(
+        folder=("KIMI_CODE_HOME", ".kimi-code"),
+        other_files=("config.toml",),
+        base_variables=("KIMI_MODEL_BASE_URL",),
+        title="kimi-code",
+    ),
+    "opencode": Agent(
+        folder=("XDG_CONFIG_HOME", ".config"),
+        other_files=("opencode/*.json", "opencode/*.jsonc"),
+        uses_lone_http_proxy=False,
+    ),
+    "pi": Agent(
+        folder=("PI_CODING_AGENT_DIR", ".pi/agent"),
+        weak_files=("settings.json",),
+        other_files=("models.json",),
+        keys={"httpProxy": "HTTPS_PROXY"},
+    ),
+    "qwen": Agent(
+        folder=("QWEN_HOME", ".qwen"),
+        strong_files=("settings.json", "./.qwen/settings.json"),
+        weak_files=("./.qwen/.env", "./.env", ".env", "~/.env"),
+        keys={"proxy": "HTTPS_PROXY", "tools.sandbox": "QWEN_SANDBOX"},
+        obstacles=dict.fromkeys(("QWEN_SANDBOX", "--sandbox", "-s"), _SANDBOX),
+        package="@qwen-code/qwen-code",
+    ),
+}

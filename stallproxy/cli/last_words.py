@@ -1,0 +1,34 @@
+"""What `run` says when its command has ended. No I/O."""
+
+from typing import Final
+
+from stallproxy.cli.wiring.wiring import Wiring
+from stallproxy.intercept.choice import Doubt
+from stallproxy.intercept.hosts import can_be_watched
+from stallproxy.intercept.visits import Visits
+
+_MAX_NAMED: Final = 8
+
+
+def why_nothing_was_watched(visits: Visits, wiring: Wiring) -> list[str]:
+    if wiring.interception is None:
+        return ["no request came through the proxy, so nothing was watched"]
+    lines = list(wiring.out_of_reach)
+    unlisted = []
+    for host, doubt in visits.tunnelled.items():
+        if doubt is Doubt.NOT_WATCHED:
+            unlisted.append(host)
+        else:
+            lines.append(f"{host} was tunnelled: {doubt}")
+    return [*lines[:_MAX_NAMED], _last_line(unlisted)]
+
+
+def _last_line(tunnelled: list[str]) -> str:
+    line = "no request for a model's answer came through the proxy, so nothing was watched"
+    if not tunnelled:
+        return line
+    names = ", ".join(tunnelled[:_MAX_NAMED])
+    if len(tunnelled) > _MAX_NAMED:
+        names += " and others that the log names"
+    mend = "--watch HOST" if any(map(can_be_watched, tunnelled)) else "--upstream URL"
+    return f"{line}. If the model is at a host that was tunnelled ({names}), pass {mend}"

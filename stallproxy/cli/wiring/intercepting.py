@@ -1,0 +1,141 @@
+"""Which hosts are watched for a command that chooses its addresses itself."""
+
+import re
+import shutil
+from collections.abc import Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Final
+
+from yarl import URL
+
+from stallproxy.cli.agents import files, network
+from stallproxy.cli.agents.launch import Launch
+from stallproxy.cli.agents.table import Agent
+from stallproxy.cli.wiring.redirecting import (
+    VARIABLES,
+    to_one_upstream,
+    to_present_values,
+    url_of,
+    without_files_upstream,
+)
+from stallproxy.cli.wiring.wiring import Wiring
+from stallproxy.config.file import Section
+from stallproxy.config.sources import Given
+from stallproxy.config.upstreams import UNNAMED, Upstream
+from stallproxy.intercept import bundles
+from stallproxy.intercept.hosts import Hosts, can_be_watched
+from stallproxy.intercept.interceptor import Interception
+from stallproxy.intercept.processes import Program
+from stallproxy.upstream.forwarding import public
+
+# Not every variable that ends in BASE_URL: an application's own hosts are none of our business.
+_NAMES_A_MODEL_API: Final = re.compile(
+    r"\w*(OPENAI|ANTHROPIC|GEMINI|VERTEX|CODE_ASSIST|KIMI|COPILOT|OPENROUTER|LLM|MODEL)"
+    r"\w*_(BASE_URL|ENDPOINT)|\w+_API_BASE"
+)
+
+
+def for_command(given: Given, launch: Launch) -> Wiring:
+    has_variable = any(map(launch.environ.get, VARIABLES))
+    if has_variable:
+        wiring = to_present_values(without_files_upstream(given), launch, VARIABLES)
+    elif "upstream" in given.values:
+        wiring = to_one_upstream(given, [])
+    else:
+        wiring = Wiring(given.config({}))
+    is_redirected = has_variable or "upstream" in given.values
+    if is_redirected and not wiring.config.settings.watch:
+        return wiring
+    try:
+        wiring.interception = Interception(
+            hosts=_hosts(given, launch, wiring, []),
+            program=None,
+            bundles=tuple(bundles.READ_IN_TURN),
+            network=network.commands_network(launch),
+            upstream_at=partial(_upstream_at, given),
+        )
+    except network.ObstacleError as error:
+        given.warnings.append(f"{launch.name} is not intercepted: {error}")
+    return wiring
+
+
+def for_agent(given: Given, launch: Launch, agent: Agent) -> Wiring:
+    own = without_files_upstream(given)
+    its_files = files.files_with_variables(agent, launch)
+    try:
+        network.check_obstacles(agent, launch, its_files)
+    except network.ObstacleError as error:
+        given.warnings.append(f"{launch.name} goes unwatched: {error}")
+        return Wiring(own.config({}))
+    variables = (*VARIABLES, *agent.base_variables)
+    plain = [name for name in variables if _is_plain_http(launch.environ.get(name, ""))]
+    wiring = to_present_values(own, launch, plain)
+    found = files.base_urls(agent, launch)
+    try:
+        wiring.interception = Interception(
+            hosts=_hosts(given, launch, wiring, found),
+            program=_program(launch, agent),
+            bundles=(agent.bundle,),
+            network=network.agents_network(agent, launch, its_files),
+            upstream_at=partial(_upstream_at, given),
+        )
+    except network.ObstacleError as error:
+        how = "is not intercepted" if wiring.leads else "goes unwatched"
+        given.warnings.append(f"{launch.name} {how}: {error}")
+        return wiring
+    wiring.agent = agent
+    given.warnings += [agent.caveats[word] for word in launch.words if word in agent.caveats]
+    exported = {launch.environ.get(name, ""): name for name in variables if name not in plain}
+    wiring.out_of_reach = _out_of_reach({**found, **exported}, wiring.interception.network)
+    return wiring
+
+
+def _out_of_reach(sources: Mapping[str, object], variables: Mapping[str, str]) -> list[str]:
+    """A line for each of these base URLs whose requests we would not be able to read."""
+    lines = []
+    for address, source in sources.items():
+        if (url := url_of(address)) and (why := _why_out_of_reach(url, variables)):
+            mend = f"pass --upstream {public(url)}"
+            lines.append(f"{public(url)} (from {source}) is not watched, as {why}: {mend}")
+    return lines
+
+
+def _why_out_of_reach(url: URL, variables: Mapping[str, str]) -> str:
+    if url.scheme == "http":
+        return "it is plain http://"
+    if not _watchable_host(url):
+        return "it is an IP address or this machine"
+    if network.is_bypassed(url, variables):
+        return "NO_PROXY names it"
+    return ""
+
+
+def _hosts(given: Given, launch: Launch, wiring: Wiring, found: Iterable[str]) -> Hosts:
+    exported = [
+        value for name, value in launch.environ.items() if _NAMES_A_MODEL_API.fullmatch(name)
+    ]
+    addresses = [given.values.get("upstream", ""), *exported, *found]
+    urls = [upstream.url for upstream in wiring.config.upstreams.values()]
+    urls += filter(None, map(url_of, addresses))
+    return Hosts([*filter(None, map(_watchable_host, urls)), *(wiring.config.settings.watch or ())])
+
+
+def _upstream_at(given: Given, origin: URL) -> Upstream:
+    section = Section("run", {"upstream": str(origin)})
+    return given.for_upstream(section).as_upstream(UNNAMED)
+
+
+def _program(launch: Launch, agent: Agent) -> Program:
+    executable = shutil.which(launch.argv[0], path=launch.environ.get("PATH")) or launch.argv[0]
+    names = {launch.name, agent.title or launch.name}
+    return Program(Path(executable).resolve(), names, agent.package)
+
+
+def _is_plain_http(address: str) -> bool:
+    return address.strip().lower().startswith("http://")
+
+
+def _watchable_host(url: URL) -> str | None:
+    host = str(url.raw_host)
+    return host if url.scheme == "https" and can_be_watched(host) else None

@@ -1,0 +1,78 @@
+"""Whether a connection is decrypted. It is only if all of these hold, and is otherwise tunnelled.
+
+1. Its host is watched.
+2. We can tell which process holds it. Under a known agent, that process is the agent's own.
+3. The host has shown us a certificate that we trust, since the client will take our word for it.
+   A host that cannot be reached passes: the connection for each request is checked in any case.
+4. The process has never refused our certificate.
+"""
+
+import asyncio
+import ssl
+from enum import StrEnum
+from typing import Final
+
+from psutil import Process
+from yarl import URL
+
+from stallproxy.intercept.hosts import Hosts
+from stallproxy.intercept.outbound import Outbound, RefusedError
+from stallproxy.intercept.processes import Processes, Program
+
+# Node's fetch gives a proxy 10 s for all of its work.
+_LONGEST_CHECK: Final = 3.0
+_PLAIN_HTTP_PORT: Final = 80
+
+
+class Doubt(StrEnum):
+    """Why a connection is tunnelled."""
+
+    NOT_WATCHED = "it is not a watched host"
+    UNKNOWN_PROCESS = "the process that connected could not be told"
+    NOT_THE_AGENT = "the connection was not seen to be the agent's own"
+    UNVERIFIED = "its certificate could not be verified (for a private CA, pass --ca-bundle)"
+    EARLY = "the client did not wait for the answer to its CONNECT"
+    REFUSED = "the client refused our certificate"
+
+
+class Choice:
+    def __init__(
+        self, hosts: Hosts, program: Program | None, processes: Processes, outbound: Outbound
+    ) -> None:
+        """With no `program`, every process counts as the command's own."""
+        self._hosts, self._program = hosts, program
+        self._processes, self._outbound = processes, outbound
+        self._verified: set[URL] = set()
+        self._refusers: set[Process] = set()
+
+    async def decide(self, origin: URL, ports: tuple[int, int]) -> set[Process] | Doubt:
+        """The processes that hold the connection between these ports, if it is to be decrypted."""
+        if str(origin.raw_host) not in self._hosts or origin.port == _PLAIN_HTTP_PORT:
+            return Doubt.NOT_WATCHED
+        holders = await asyncio.to_thread(self._processes.holders, ports, self._program)
+        if not holders:
+            return Doubt.NOT_THE_AGENT if self._program else Doubt.UNKNOWN_PROCESS
+        if not await self._may_vouch_for(origin):
+            return Doubt.UNVERIFIED
+        if holders & self._refusers:
+            return Doubt.REFUSED
+        return holders
+
+    def note_refusal(self, holders: set[Process]) -> None:
+        still_running = {process for process in self._refusers if process.is_running()}
+        self._refusers = still_running | holders
+
+    async def _may_vouch_for(self, origin: URL) -> bool:
+        if origin in self._verified:
+            return True
+        try:
+            await asyncio.wait_for(self._outbound.verify(origin), _LONGEST_CHECK)
+        except ssl.SSLError:
+            return False
+        except RefusedError as error:
+            # A proxy's 5xx says that the host is down. Its other answers are for the client.
+            return error.status >= 500
+        except OSError:
+            return True
+        self._verified.add(origin)
+        return True

@@ -1,0 +1,82 @@
+"""The parts of the package put together, and the variables that lead a command to them."""
+
+import ssl
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from yarl import URL
+
+from stallproxy.config.upstreams import Config, Upstream
+from stallproxy.intercept.authority import Authority
+from stallproxy.intercept.bundles import write_bundle
+from stallproxy.intercept.choice import Choice
+from stallproxy.intercept.destinations import Destinations
+from stallproxy.intercept.hosts import Hosts
+from stallproxy.intercept.outbound import Outbound
+from stallproxy.intercept.processes import Processes, Program
+from stallproxy.intercept.requests import Requests
+from stallproxy.intercept.tunnel import Tunnel
+from stallproxy.intercept.visits import Visits
+from stallproxy.server.proxy import Proxy
+from stallproxy.upstream.client import Client
+
+
+@dataclass(frozen=True)
+class Interception:
+    """What is to be intercepted."""
+
+    hosts: Hosts
+    program: Program | None
+    """The agent, if the command is a known one."""
+    bundles: tuple[str, ...]
+    """The variables in which the command gets our authority."""
+    network: Mapping[str, str]
+    """The variables for proxies and certificates that the command would have had without us."""
+    upstream_at: Callable[[URL], Upstream]
+    """The settings for an origin that the configuration does not name."""
+
+
+class Interceptor:
+    """It listens from the start. Create it on the running loop, before the command begins."""
+
+    def __init__(
+        self,
+        plan: Interception,
+        config: Config,
+        proxy: Proxy,
+        trust: ssl.SSLContext,
+        visits: Visits,
+    ) -> None:
+        self._plan = plan
+        self._client = Client(Config(config.settings, {}), _as_if_all_https(plan.network), trust)
+        outbound = Outbound(self._client.proxy_for, trust)
+        choice = Choice(plan.hosts, plan.program, Processes(), outbound)
+        self.destinations = Destinations(config, plan.upstream_at)
+        self._authority = Authority(plan.hosts)
+        self._folder = TemporaryDirectory(prefix="stallproxy-")
+        self._requests = Requests(proxy, self.destinations, self._client, config.settings, visits)
+        self.tunnel = Tunnel(choice, self._authority, outbound, self._requests, visits)
+
+    def lead_here(self, environ: dict[str, str]) -> None:
+        """Change a command's environment so that it uses the tunnel and trusts the authority."""
+        environ["HTTPS_PROXY"] = str(self.tunnel.url)
+        # The lower case would beat an HTTPS_PROXY in an agent's own files.
+        if "https_proxy" in environ:
+            environ["https_proxy"] = str(self.tunnel.url)
+        folder = Path(self._folder.name)
+        for name in self._plan.bundles:
+            environ[name] = str(write_bundle(name, self._plan.network, self._authority.pem, folder))
+
+    async def close(self) -> None:
+        self._folder.cleanup()
+        await self.tunnel.close()
+        await self._requests.close()
+        await self._client.close()
+
+
+def _as_if_all_https(network: Mapping[str, str]) -> dict[str, str]:
+    """A client that sends us an `http://` request would have sent it to the user's HTTPS_PROXY."""
+    theirs = network.get("https_proxy") or network.get("HTTPS_PROXY")
+    return {**network, "http_proxy": theirs} if theirs else dict(network)

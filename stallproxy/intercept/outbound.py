@@ -1,0 +1,81 @@
+"""A connection to a host, through the user's own proxy if there is one."""
+
+import asyncio
+import re
+import socket
+import ssl
+from base64 import b64encode
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import Final
+
+from aiohappyeyeballs import start_connection
+from yarl import URL
+
+from stallproxy.intercept.streams import Plain, Stream, read_head
+from stallproxy.upstream import sockets
+
+_NEXT_ADDRESS_AFTER: Final = 0.25
+_STATUS: Final = re.compile(rb"HTTP/\S+ +(\d{3})")
+
+
+class RefusedError(OSError):
+    """The user's own proxy would not connect to the host."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"the outbound proxy answered {status}")
+        self.status = status
+
+
+class Outbound:
+    def __init__(self, proxy_for: Callable[[URL], URL | None], trust: ssl.SSLContext) -> None:
+        self._proxy_for, self._trust = proxy_for, trust
+
+    async def connect(self, origin: URL) -> tuple[Stream, bytes]:
+        """A stream to the origin's host and port, and what has come from there already."""
+        proxy = self._proxy_for(origin)
+        if proxy is None:
+            return await _open(origin), b""
+        stream: Stream = await _open(proxy)
+        if proxy.scheme == "https":
+            stream = await stream.start_tls(self._trust, str(proxy.raw_host))
+        with ExitStack() as on_failure:
+            on_failure.callback(stream.close)
+            greeting = await _ask_for_tunnel(stream, origin, proxy)
+            on_failure.pop_all()
+        return stream, greeting
+
+    async def verify(self, origin: URL) -> None:
+        """Shake hands and hang up. Raises SSLError unless we trust the origin's certificate."""
+        stream, _ = await self.connect(origin)
+        with closing(stream):
+            encrypted = await stream.start_tls(self._trust, str(origin.raw_host))
+            encrypted.close()
+
+
+def credentials(url: URL) -> str:
+    """The URL's user and password, as they follow the word Basic in a header."""
+    return b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
+
+
+async def _open(url: URL) -> Plain:
+    loop = asyncio.get_running_loop()
+    addresses = await loop.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
+    sock = await start_connection(
+        addresses, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER, socket_factory=sockets.keepalive_socket
+    )
+    return Plain(sock)
+
+
+async def _ask_for_tunnel(stream: Stream, origin: URL, proxy: URL) -> bytes:
+    target = f"{origin.host_subcomponent}:{origin.port}"
+    lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
+    if proxy.user or proxy.password:
+        lines.append(f"Proxy-Authorization: Basic {credentials(proxy)}")
+    await stream.send("\r\n".join([*lines, "", ""]).encode())
+    head, greeting = await read_head(stream)
+    match = _STATUS.match(head)
+    status = int(match[1]) if match else 502
+    if not 200 <= status < 300:
+        raise RefusedError(status)
+    return greeting

@@ -1,0 +1,177 @@
+"""The socket that a command's `HTTPS_PROXY` names.
+
+1. It listens on loopback only, and does nothing for a connection that lacks the password.
+2. A `CONNECT` is decrypted if `Choice` says so. Otherwise its bytes are carried as they are.
+3. Any other request names a whole URL, and is relayed unwatched.
+4. A client that fails our handshake, or hangs up after it without a request, has refused our
+   certificate. Not all of them say so: Node resets the connection, and git closes it.
+"""
+
+import asyncio
+import hmac
+import re
+import secrets
+import socket
+from collections.abc import Coroutine
+from contextlib import closing, suppress
+from http import HTTPStatus
+from typing import Final
+
+from yarl import URL
+
+from stallproxy.intercept.authority import Authority
+from stallproxy.intercept.choice import Choice, Doubt
+from stallproxy.intercept.outbound import Outbound, RefusedError, credentials
+from stallproxy.intercept.requests import Requests
+from stallproxy.intercept.streams import Plain, Stream, pipe, read_head
+from stallproxy.intercept.visits import Visits
+from stallproxy.upstream import clock
+
+_HOST: Final = "127.0.0.1"
+_HEAD_TIMEOUT: Final = 30.0
+# As long as Linux tries by itself, so that the client's own limit comes first.
+_CONNECT_TIMEOUT: Final = 130.0
+# A client that waits longer than this had only opened the connection in advance.
+_REFUSES_WITHIN: Final = 2.0
+_ESTABLISHED: Final = b"HTTP/1.1 200 Connection established\r\n\r\n"
+_CONNECT: Final = re.compile(rb"CONNECT (?P<target>([\w.-]{1,254}|\[[\da-fA-F:.]+\]):\d+) HTTP/")
+_CREDENTIALS: Final = re.compile(rb"\r\nProxy-Authorization:[ \t]*Basic +(\S+)", re.IGNORECASE)
+
+
+class Tunnel:
+    def __init__(
+        self,
+        choice: Choice,
+        authority: Authority,
+        outbound: Outbound,
+        requests: Requests,
+        visits: Visits,
+    ) -> None:
+        self._choice, self._authority = choice, authority
+        self._outbound, self._requests, self._visits = outbound, requests, visits
+        self._listener = socket.create_server((_HOST, 0), backlog=1024)
+        self._listener.setblocking(False)
+        self._port = self._listener.getsockname()[1]
+        self.url = URL(f"http://stallproxy:{secrets.token_hex(16)}@{_HOST}:{self._port}")
+        """It holds the password, so it goes only into the command's environment."""
+        self._credentials = credentials(self.url).encode()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._senders = 0
+        self._spawn(self._accept())
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether a client that knew the password has a connection open."""
+        return self._senders > 0 or self._requests.has_clients
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._listener.close()
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _accept(self) -> None:
+        while True:
+            try:
+                sock, (_, port) = await asyncio.get_running_loop().sock_accept(self._listener)
+            except OSError:
+                await asyncio.sleep(0.1)  # Most likely, no descriptor is free.
+            else:
+                self._spawn(self._serve(sock, port))
+
+    async def _serve(self, sock: socket.socket, client_port: int) -> None:
+        with closing(sock), suppress(OSError):
+            client = Plain(sock)
+            async with clock.Timeout(_HEAD_TIMEOUT):
+                head, early = await read_head(client)
+            if not self._has_password(head):
+                await _refuse(client, 407, "only the command that `run` started may use this proxy")
+            elif not head.startswith(b"CONNECT "):
+                await self._requests.serve_plain(client.hand_over(), head + early)
+            elif origin := _origin(head):
+                await self._connect(client, client_port, origin, early)
+            else:
+                await _refuse(client, 400, "CONNECT needs a host and a port")
+
+    def _has_password(self, head: bytes) -> bool:
+        offered = _CREDENTIALS.search(head)
+        return offered is not None and hmac.compare_digest(offered[1], self._credentials)
+
+    async def _connect(self, client: Plain, port: int, origin: URL, early: bytes) -> None:
+        """`early` is what the client sent without waiting for our answer."""
+        holders = Doubt.EARLY if early else await self._choice.decide(origin, (port, self._port))
+        if isinstance(holders, Doubt):
+            self._visits.note_tunnelled(origin, holders)
+            await self._carry(client, origin, early)
+            return
+        is_accepted = await self._decrypt(client, origin)
+        if not is_accepted:
+            self._choice.note_refusal(holders)
+            self._visits.note_tunnelled(origin, Doubt.REFUSED)
+
+    async def _decrypt(self, client: Plain, origin: URL) -> bool:
+        """Whether the client accepts our certificate. The connection goes on after the return."""
+        context = self._authority.context_for(origin.raw_host)
+        await client.send(_ESTABLISHED)
+        try:
+            guest = await self._requests.serve_decrypted(client.hand_over(), context, origin)
+        except OSError:
+            return False
+        await asyncio.wait([guest.closed], timeout=_REFUSES_WITHIN)
+        return guest.has_asked or not guest.closed.done()
+
+    async def _carry(self, client: Plain, origin: URL, early: bytes) -> None:
+        try:
+            async with clock.Timeout(_CONNECT_TIMEOUT):
+                host, greeting = await self._outbound.connect(origin)
+        except OSError as error:
+            await _refuse(client, *_why_not(error, origin))
+            return
+        with closing(host):
+            async with asyncio.TaskGroup() as tasks:
+                upload = tasks.create_task(self._upload(early, client, host))
+                if not await pipe(_ESTABLISHED + greeting, host, client):
+                    upload.cancel()
+
+    async def _upload(self, early: bytes, client: Plain, host: Stream) -> None:
+        """Only this direction counts as use, since a host may never close the other."""
+        self._senders += 1
+        try:
+            await pipe(early, client, host)
+        finally:
+            self._senders -= 1
+
+
+def _origin(head: bytes) -> URL | None:
+    if match := _CONNECT.match(head):
+        with suppress(ValueError):
+            origin = URL(f"https://{match['target'].decode()}")
+            # The resolver encodes it like this, and would fail on an empty or overlong label.
+            str(origin.raw_host).encode("idna")
+            return origin
+    return None
+
+
+def _why_not(error: OSError, origin: URL) -> tuple[int, str]:
+    place = f"{origin.raw_host}:{origin.port}"
+    if not isinstance(error, RefusedError):
+        return 502, f"no connection to {place}"
+    # After a 407 of its own, the client would take our password for the wrong one.
+    status = 403 if error.status == 403 else 502
+    return status, f"the outbound proxy refused {place} with {error.status}"
+
+
+async def _refuse(client: Plain, status: int, why: str) -> None:
+    body = f"stallproxy: {why}\n"
+    lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}", "Connection: close"]
+    lines += ["Content-Type: text/plain", f"Content-Length: {len(body)}"]
+    if status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+        # git sends the password only after it has been asked.
+        lines.append('Proxy-Authenticate: Basic realm="stallproxy"')
+    reply = "\r\n".join([*lines, "", body])
+    await client.send(reply.encode())

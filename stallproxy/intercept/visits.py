@@ -1,0 +1,34 @@
+"""The hosts that a command has called, for the page, the log and `run`'s last line."""
+
+from typing import Final
+
+import structlog
+from yarl import URL
+
+from stallproxy.intercept.choice import Doubt
+from stallproxy.trail.record import Hosts
+
+_MAX_HOSTS: Final = 200
+
+
+class Visits:
+    def __init__(self) -> None:
+        self.watched: list[str] = []
+        """Those that got a request over a decrypted connection."""
+        self.tunnelled: dict[str, Doubt] = {}
+
+    def for_the_page(self) -> Hosts:
+        return Hosts(watched=sorted(self.watched), tunnelled=sorted(self.tunnelled))
+
+    def note_watched(self, origin: URL) -> None:
+        host = str(origin.raw_host)
+        if host not in self.watched and len(self.watched) < _MAX_HOSTS:
+            self.watched.append(host)
+            structlog.get_logger().info("decrypted", host=host)
+
+    def note_tunnelled(self, origin: URL, doubt: Doubt) -> None:
+        host = str(origin.raw_host)
+        has_room = host in self.tunnelled or len(self.tunnelled) < _MAX_HOSTS
+        if has_room and self.tunnelled.get(host) is not doubt:
+            self.tunnelled[host] = doubt
+            structlog.get_logger().info("tunnelled", host=host, why=str(doubt))

@@ -1,0 +1,135 @@
+"""Which connections are decrypted."""
+
+import asyncio
+import ssl
+import sys
+from pathlib import Path
+
+import aiohttp
+import pytest
+import trustme
+
+from stallproxy.intercept.choice import Doubt
+from stallproxy.intercept.processes import Processes, Program
+from tests import chat
+from tests.intercept.rig import OTHER, WATCHED, trusting
+from tests.rig import closed_port, until
+
+
+@pytest.mark.both_loops
+@pytest.mark.parametrize("way", ["http_proxy", "https_proxy"])
+async def test_only_a_watched_host_is(tunnel, internet, way):
+    proxy = await tunnel(way=way)
+    watched = await proxy.ask()
+    other = await proxy.ask(proxy.at(host=OTHER), trust=trusting(internet.bundle))
+    assert (watched.was_watched, other.was_watched) == (True, False)
+    assert watched.body == other.body == chat.WHOLE
+    assert proxy.tunnelled == {OTHER: Doubt.NOT_WATCHED}
+
+
+async def test_under_a_known_agent_only_its_own(tunnel):
+    agent = await tunnel(program=Program(Path(sys.executable).resolve(), ["claude"]))
+    assert (await agent.ask()).was_watched
+    tool = await tunnel(program=Program(Path("/bin/claude"), ["claude"]))
+    assert not (await tool.ask()).was_watched
+    assert tool.tunnelled == {WATCHED: Doubt.NOT_THE_AGENT}
+
+
+async def test_not_one_whose_process_cannot_be_told(tunnel, monkeypatch):
+    def deny(*_):
+        raise PermissionError
+
+    proxy = await tunnel()
+    monkeypatch.setattr("psutil.Process.net_connections", deny)
+    assert not (await proxy.ask()).was_watched
+    assert proxy.tunnelled == {WATCHED: Doubt.UNKNOWN_PROCESS}
+
+
+async def test_a_host_that_we_cannot_verify_is_left_to_the_client(tunnel):
+    stranger, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    stranger.issue_cert(WATCHED).configure_cert(tls)
+    proxy = await tunnel(tls=tls)
+    with pytest.raises(aiohttp.ClientConnectorCertificateError):
+        await proxy.ask()
+    stranger.configure_trust(proxy.trust)
+    answer = await proxy.ask()
+    assert (answer.body, answer.was_watched) == (chat.WHOLE, False)
+    assert proxy.tunnelled == {WATCHED: Doubt.UNVERIFIED}
+
+
+async def test_an_unreachable_host_is_no_doubt(tunnel):
+    proxy = await tunnel(attempts="1")
+    with closed_port() as port:
+        answer = await proxy.ask(proxy.at().with_port(port))
+    assert (answer.status, answer.was_watched) == (502, True)
+
+
+@pytest.mark.both_loops
+async def test_a_process_that_refused_our_certificate_is_tunnelled(tunnel, internet):
+    proxy, pinned = await tunnel(), trusting(internet.bundle)
+    with pytest.raises(aiohttp.ClientConnectorCertificateError):
+        await proxy.ask(trust=pinned)
+    assert (await proxy.ask(trust=pinned)).body == chat.WHOLE
+    assert proxy.tunnelled == {WATCHED: Doubt.REFUSED}
+
+
+async def test_so_is_one_that_hangs_up_without_a_request(tunnel):
+    proxy = await tunnel()
+    _, writer = await proxy.open_decrypted()
+    writer.close()
+    await until(lambda: proxy.tunnelled)
+    assert not (await proxy.ask()).was_watched
+
+
+async def test_but_not_one_that_had_opened_the_connection_in_advance(tunnel, monkeypatch):
+    monkeypatch.setattr("stallproxy.intercept.tunnel._REFUSES_WITHIN", 0.01)
+    proxy = await tunnel()
+    _, writer = await proxy.open_decrypted()
+    await asyncio.sleep(0.05)
+    writer.close()
+    await until(lambda: not proxy.interceptor.tunnel.is_in_use)
+    assert (await proxy.ask()).was_watched
+
+
+class Process:
+    def __init__(self, executable, *words):
+        self.exe, self.cmdline = lambda: executable, lambda: list(words)
+
+
+@pytest.mark.parametrize(
+    ("process", "is_agent"),
+    [
+        (Process("/opt/versions/2.1", "x"), True),
+        (Process("/lib/qwen.exe", "x"), True),
+        (Process("/bin/node", "node", "--expose-gc", "/bin/qwen", "-p"), True),
+        (Process("/bin/node", "node", "/lib/@maker/qwen-code/cli.js"), True),
+        (Process("/bin/node", "qwen", "", ""), True),
+        (Process("/bin/python3.13", "python", "/venv/bin/qwen"), True),
+        (Process("/bin/node", "node", "tool.js", "qwen"), False),
+        (Process("/bin/node", "node", "/lib/@maker/qwen-code-server/cli.js"), False),
+        (Process("/bin/python3", "python", "qwen.py"), False),
+        (Process("/bin/curl", "curl", "https://host.test/qwen"), False),
+        (Process("/bin/git", "git", "-C", "/opt/versions/2.1"), False),
+    ],
+)
+def test_an_agent_is_told_from_its_tools(process, is_agent):
+    program = Program(Path("/opt/versions/2.1"), ["qwen"], "@maker/qwen-code")
+    assert program.runs_in(process) is is_agent
+
+
+async def test_an_heir_is_a_later_process_with_the_mark():
+    async def start(mark):
+        program = ("/bin/sh", "-c", "echo; read line")
+        pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
+        process = await asyncio.create_subprocess_exec(*program, env={"X": mark}, **pipes)
+        await process.stdout.readline()
+        return process
+
+    earlier = await start("earlier")
+    processes = Processes()
+    later = await start("later")
+    found = [processes.has_heir({mark}) for mark in ("earlier", "later", "late")]
+    for process in (earlier, later):
+        await process.communicate(b"\n")
+    assert found == [False, True, False]
+    assert not processes.has_heir({"later"})
