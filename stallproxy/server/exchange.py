@@ -36,6 +36,7 @@ from stallproxy.upstream.routing import Route
 from stallproxy.upstream.targets import Incoming
 
 _RANDOM: Final = random.Random()
+_FIRST_LOOK: Final = 1.0
 _REQUIRED: Final = {
     401: {"WWW-Authenticate": 'X-Stallproxy-Token realm="stallproxy"'},
     426: {"Upgrade": "HTTP/1.1", "Connection": "Upgrade"},
@@ -130,6 +131,8 @@ class Exchange:
             now=clock.now(),
         )
         self.writer.peer.on_paused = lambda paused: self._tell(relay.on_client_paused, paused)
+        # The first deadlines each come sooner than the last, and each would set the timer anew.
+        self._timer.fire_by(clock.now() + _FIRST_LOOK)
         self._tell(relay.on_start)
         await self._done
 

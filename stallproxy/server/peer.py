@@ -2,12 +2,21 @@
 
 import asyncio
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import cast
 
 import structlog
 
 from stallproxy.server.timer import Timer
 from stallproxy.upstream import clock, sockets
+
+
+class _Owes(Enum):
+    """What the proxy is waiting for the client to do."""
+
+    NOTHING = auto()
+    HEADERS = auto()
+    READING = auto()
 
 
 class Peer(sockets.Front, asyncio.Protocol):
@@ -17,9 +26,13 @@ class Peer(sockets.Front, asyncio.Protocol):
         super().__init__(behind)
         self.on_paused: Callable[[bool], None] | None = None
         self.request_id: str | None = None
-        self._timeout, self._timer = timeout, Timer(self._check)
+        self._timeout = timeout
+        self._look_every = min(timeout / 10, 1.0)
+        self._timer = Timer(self._check)
         self._is_handled = False
-        self._moved_at, self._unsent = 0.0, -1
+        self._owes = _Owes.NOTHING
+        self._moved_at = 0.0
+        self._unsent: int | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -43,32 +56,48 @@ class Peer(sockets.Front, asyncio.Protocol):
 
     def resume_writing(self) -> None:
         super().resume_writing()
-        self._timer.cancel()
+        self._owes = _Owes.NOTHING
         if self.on_paused:
             self.on_paused(False)
 
     def set_handled(self, handled: bool) -> None:
         """Say that a request's headers are in, or that its reply is over."""
-        self._is_handled, self.on_paused = handled, None
-        self._timer.cancel()
+        self._is_handled = handled
+        self._owes = _Owes.NOTHING
+        self.on_paused = None
 
     def watch_backlog(self) -> None:
         """A timeout around the write would take a slow reader for a dead one."""
-        self._unsent = -1
-        self._timer.fire_by(clock.now() + min(self._timeout / 10, 1.0))
+        self._owes = _Owes.READING
+        self._unsent = None
+        self._timer.fire_by(clock.now() + self._look_every)
 
     def _await_headers(self) -> None:
+        self._owes = _Owes.HEADERS
         self._moved_at = clock.now()
         self._timer.fire_by(self._moved_at + self._timeout)
 
     def _check(self) -> None:
-        now = clock.now()
-        if self._is_handled and self._unsent != (unsent := sockets.unsent(self.transport)):
-            self._moved_at, self._unsent = now, unsent
-        if now < (due := self._moved_at + self._timeout):
-            look_again = now + min(self._timeout / 10, 1.0)
-            return self._timer.fire_by(look_again if self._is_handled else due)
-        if self._is_handled:
-            event = "dropped a client that took nothing for client_timeout"
-            structlog.get_logger().warning(event, request_id=self.request_id)
-        return sockets.reset(self.transport)
+        if self._owes is _Owes.HEADERS:
+            self._check_headers(clock.now())
+        elif self._owes is _Owes.READING:
+            self._check_reading(clock.now())
+
+    def _check_headers(self, now: float) -> None:
+        due = self._moved_at + self._timeout
+        if now < due:
+            self._timer.fire_by(due)
+        else:
+            sockets.reset(self.transport)
+
+    def _check_reading(self, now: float) -> None:
+        unsent = sockets.unsent(self.transport)
+        if unsent != self._unsent:
+            self._unsent = unsent
+            self._moved_at = now
+        if now < self._moved_at + self._timeout:
+            self._timer.fire_by(now + self._look_every)
+            return
+        event = "dropped a client that took nothing for client_timeout"
+        structlog.get_logger().warning(event, request_id=self.request_id)
+        sockets.reset(self.transport)

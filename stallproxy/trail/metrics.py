@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from http import HTTPStatus
 from typing import Final
 
@@ -16,7 +17,6 @@ from stallproxy.trail.record import SERVED, Outcome, Record, Try
 
 MEDIA_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 MAX_MODELS: Final = 50
-_BATCH: Final = 32
 _SUCCESSES: Final = (Outcome.OK, Outcome.RECOVERED)
 _SECONDS: Final = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640, 1280)
 _GEN_AI: Final = ("gen_ai_request_model", "gen_ai_operation_name", "gen_ai_provider_name")
@@ -40,7 +40,6 @@ class Metrics(Collector):
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self._gauges = gauges
         self._models: set[str] = set()
-        self._uncounted: list[Record] = []
         self._registry = prometheus.CollectorRegistry()
         self._registry.register(self)
         prometheus.ProcessCollector(registry=self._registry)
@@ -72,20 +71,24 @@ class Metrics(Collector):
             buckets=_TOKENS,
         )
         for outcome in Outcome:  # from zero, or rate() would miss the first of each
-            self._requests.labels(outcome)
+            self._requests(outcome)
         for fault in Fault:
-            self._faults.labels(fault)
+            self._faults(fault)
         for result in Result:
-            self._backups.labels(result)
+            self._backups(result)
 
     def add(self, record: Record) -> None:
-        """Counting many together is much cheaper, and only a scrape can tell the difference."""
-        self._uncounted.append(record)
-        if len(self._uncounted) >= _BATCH:
-            self._catch_up()
+        self._requests(record.outcome).inc()
+        for each in record.tries:
+            self._count_attempt(each)
+        labels = (self._model(record), operation_of(record), provider_of(record))
+        if record.output_tokens is not None:
+            self._tokens(*labels, "output").observe(record.output_tokens)
+        # A kept answer took no time upstream, and a WebSocket lasts as long as its client likes.
+        if record.restart != SERVED and record.status != HTTPStatus.SWITCHING_PROTOCOLS:
+            self._time(record, labels)
 
     def text(self) -> bytes:
-        self._catch_up()
         return prometheus.generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
@@ -98,40 +101,24 @@ class Metrics(Collector):
             dropped.add_metric([sink], count)
         yield dropped
 
-    def _catch_up(self) -> None:
-        records, self._uncounted = self._uncounted, []
-        for record in records:
-            self._count(record)
-
-    def _count(self, record: Record) -> None:
-        self._requests.labels(record.outcome).inc()
-        for each in record.tries:
-            self._count_attempt(each)
-        labels = (self._model(record), operation_of(record), provider_of(record))
-        if record.output_tokens is not None:
-            self._tokens.labels(*labels, "output").observe(record.output_tokens)
-        # A kept answer took no time upstream, and a WebSocket lasts as long as its client likes.
-        if record.restart != SERVED and record.status != HTTPStatus.SWITCHING_PROTOCOLS:
-            self._time(record, labels)
-
     def _count_attempt(self, attempt: Try) -> None:
         if attempt.fault:
             result = "fault"
-            self._faults.labels(attempt.fault).inc()
+            self._faults(attempt.fault).inc()
         elif attempt.status and attempt.status >= 400:
             result = "refused"
         else:
             result = "ok"
-        self._attempts.labels(attempt.upstream, result).inc()
+        self._attempts(attempt.upstream, result).inc()
         if attempt.race:
-            self._backups.labels(attempt.race).inc()
+            self._backups(attempt.race).inc()
 
     def _time(self, record: Record, labels: tuple[str, str, str]) -> None:
-        self._duration.labels(*labels, _error_type(record)).observe(record.duration_ms / 1000)
+        self._duration(*labels, _error_type(record)).observe(record.duration_ms / 1000)
         if record.first_content_ms is not None and record.outcome in _SUCCESSES:
-            self._first.labels(*labels).observe(record.first_content_ms / 1000)
+            self._first(*labels).observe(record.first_content_ms / 1000)
         if record.longest_gap_ms is not None:
-            self._gap.labels(labels[0]).observe(record.longest_gap_ms / 1000)
+            self._gap(labels[0]).observe(record.longest_gap_ms / 1000)
 
     def _model(self, record: Record) -> str:
         """Clients choose these, so only so many get a label, and none that was refused."""
@@ -139,13 +126,16 @@ class Metrics(Collector):
             self._models.add(record.model)
         return record.model if record.model in self._models else "other"
 
-    def _counter(self, name: str, about: str, *labels: str) -> prometheus.Counter:
-        return prometheus.Counter(f"stallproxy_{name}", about, labels, registry=self._registry)
+    def _counter(self, name: str, about: str, *labels: str) -> Callable[..., prometheus.Counter]:
+        """Gives the series for a set of labels. The library's own lookup takes a lock."""
+        counter = prometheus.Counter(f"stallproxy_{name}", about, labels, registry=self._registry)
+        return cache(counter.labels)
 
     def _histogram(
         self, name: str, about: str, *labels: str, buckets: tuple[float, ...] = _SECONDS
-    ) -> prometheus.Histogram:
-        return prometheus.Histogram(name, about, labels, registry=self._registry, buckets=buckets)
+    ) -> Callable[..., prometheus.Histogram]:
+        family = prometheus.Histogram(name, about, labels, registry=self._registry, buckets=buckets)
+        return cache(family.labels)
 
 
 def _error_type(record: Record) -> str:

@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import AsyncIterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Final
 from urllib import request as urllib_request
@@ -81,7 +82,7 @@ class Client:
             outgoing.url,
             headers=outgoing.headers,
             data=data,
-            timeout=aiohttp.ClientTimeout(total=None, connect=outgoing.connect_timeout),
+            timeout=_only_to_connect(outgoing.connect_timeout),
             allow_redirects=False,
             proxy=self.proxy_for(outgoing.url),
         )
@@ -108,6 +109,11 @@ class Client:
     async def close(self) -> None:
         await self._pooled.close()
         await self._fresh.close()
+
+
+@lru_cache
+def _only_to_connect(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=None, connect=seconds)
 
 
 async def _only_once(
