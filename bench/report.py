@@ -1,19 +1,23 @@
-"""How long `stallproxy report` takes over a million records."""
+"""How long `stallproxy report`, and the reading of waits at start, take over a million records."""
 
 import argparse
 import random
 import statistics
 import subprocess
 import tempfile
+import timeit
+from collections.abc import Callable
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
-from time import monotonic
+from subprocess import DEVNULL
 
 from bench.rig import STALLPROXY
 from stallproxy.config.units import OFF
 from stallproxy.trail.record import Outcome, Record, Try, stamp
 from stallproxy.trail.store import Writer
+from stallproxy.trail.waits import recent_waits
 
 BATCH = 10_000
 
@@ -21,6 +25,7 @@ BATCH = 10_000
 def made_up(rng: random.Random, moment: datetime) -> Record:
     """Three upstreams, four models, three clients, and a fault in one request of ten."""
     upstream, wait = f"https://api{rng.randrange(3)}.example/v1", int(rng.lognormvariate(7, 1))
+    model, gap = f"model-{rng.randrange(4)}", int(rng.lognormvariate(5, 1))
     faults = [rng.choice(["stalled", "empty"])] * (rng.random() < 0.1)
     tries = tuple(
         Try(
@@ -31,6 +36,8 @@ def made_up(rng: random.Random, moment: datetime) -> Record:
             start_ms=0,
             first_content_ms=wait,
             duration_ms=9000,
+            upstream_request_id=f"req_{rng.randbytes(12).hex()}",
+            model=model,
         )
         for fault in [*faults, None]
     )
@@ -39,7 +46,8 @@ def made_up(rng: random.Random, moment: datetime) -> Record:
         time=stamp(moment),
         dialect="chat",
         path="/v1/chat/completions",
-        model=f"model-{rng.randrange(4)}",
+        model=model,
+        upstream_model=model,
         upstream=upstream,
         status=200,
         outcome=Outcome.RECOVERED if faults else Outcome.OK,
@@ -47,11 +55,16 @@ def made_up(rng: random.Random, moment: datetime) -> Record:
         attempts=len(tries),
         tries=tries,
         first_content_ms=wait,
-        longest_gap_ms=int(rng.lognormvariate(5, 1)),
+        longest_gap_ms=gap,
+        waits={"before_content": (wait, wait), "steady": (gap, gap)},
         duration_ms=9000,
         client=rng.choice(["claude", "codex", None]),
         stall_ms=8000 if "stalled" in faults else None,
     )
+
+
+def median_seconds(work: Callable[[], object]) -> float:
+    return statistics.median(timeit.repeat(work, number=1, repeat=3))
 
 
 def main(count: int) -> None:
@@ -63,17 +76,12 @@ def main(count: int) -> None:
                 ages = (30 * (1 - at / count) for at in range(first, min(first + BATCH, count)))
                 writer.write([made_up(rng, now - timedelta(days=age)) for age in ages])
         print(f"{count:,} records, {path.stat().st_size / count:.0f} bytes each")
-        for flags in ([], ["--since=7d"]):
-            times = []
-            for _ in range(3):
-                began = monotonic()
-                argv = [*STALLPROXY, "report", f"--trail={path}", *flags]
-                page = subprocess.run(argv, cwd=folder, env={}, check=True, capture_output=True)
-                times.append(monotonic() - began)
-            summed = page.stdout.split()[0].decode()
-            print(
-                f"report {' '.join(flags)}: {summed} requests in {statistics.median(times):.2f} s"
-            )
+        one = made_up(random.Random(1), now).request_id
+        for flags in ([], ["--since=7d"], [one]):
+            argv = [*STALLPROXY, "report", f"--trail={path}", *flags]
+            report = partial(subprocess.run, argv, cwd=folder, env={}, check=True, stdout=DEVNULL)
+            print(f"{' '.join(['report', *flags])}: {median_seconds(report):.2f} s")
+        print(f"the waits at start: {median_seconds(partial(recent_waits, path)):.2f} s")
 
 
 if __name__ == "__main__":

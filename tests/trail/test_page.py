@@ -1,9 +1,7 @@
 """The status page in Chromium, as someone with a frozen agent would use it."""
 
 import asyncio
-import os
 import re
-import shutil
 
 import pytest
 
@@ -27,26 +25,6 @@ CONTRAST = """nodes => {
 }"""
 
 
-@pytest.fixture
-async def visit():
-    """await visit(proxy) opens its page. An error in the page's script fails the test."""
-    errors = []
-    async with playwright.async_playwright() as driver:
-        program = os.environ.get("CHROMIUM") or shutil.which("chromium")
-        browser = await driver.chromium.launch(executable_path=program)
-
-        async def open_page(proxy, token=None, **options):
-            page = await browser.new_page(**options)
-            page.on("pageerror", lambda error: errors.append(error))
-            url = proxy.url.with_user("any").with_password(token) if token else proxy.url
-            await page.goto(f"{url}/_stallproxy/")
-            return page
-
-        yield open_page
-        await browser.close()
-    assert not errors
-
-
 def model(name):
     return {"body": REQUEST | {"model": name}}
 
@@ -56,9 +34,7 @@ async def test_keepalives_show_the_time_without_content_and_are_not_green(rig, v
     page = await visit(proxy)
     async with proxy.open(**model("keepalives")):
         clock = page.locator("#streams .story .warn, #streams .story .bad")
-        await expect(clock).to_have_text(
-            re.compile(r"No content for [\d.]+ s of 9 s"), timeout=8000
-        )
+        await expect(clock).to_have_text(re.compile(r"No content for [\d.]+ s"), timeout=8000)
 
 
 async def test_healthy_traffic_is_counted_and_the_upstream_and_mode_are_named(rig, visit):
@@ -83,18 +59,34 @@ async def test_relayed_errors_and_a_client_that_gave_up_get_rows(rig, visit):
     await expect(page.locator("#problems .story")).to_contain_text(stories)
 
 
-async def test_a_selected_id_stays_selected_while_its_figures_and_its_place_change(rig, visit):
+async def test_a_selected_id_stays_selected_and_in_place_while_its_clock_goes_on(rig, visit):
     proxy = await rig(STALL, STALL, [head()], gap_timeout="1h", attempts=2, backoff="1h")
     page = await visit(proxy)
     async with proxy.open(), proxy.open() as second:
         request_id = second.headers["X-Stallproxy-Request-Id"]
         await page.get_by_text(request_id).dblclick(position={"x": 20, "y": 8})
-        clock = page.locator("#streams li", has_text=request_id).locator(".story span")
+        await page.mouse.move(0, 0)
+        place = await page.get_by_text(request_id).bounding_box()
+        clock = page.locator("#streams li", has_text=request_id).locator(".story p").first
         asking = asyncio.create_task(proxy.ask())
-        await expect(page.locator("#streams li").first).to_contain_text("Retrying in")
+        await expect(page.locator("#streams h2 small")).to_have_text("3")
         await expect(clock).not_to_have_text(await clock.inner_text())
         assert (await page.evaluate("getSelection().toString()")).strip() == request_id
+        assert await page.get_by_text(request_id).bounding_box() == place
+        await page.mouse.click(1, 1)
+        await expect(page.locator("#streams li").first).to_contain_text("Next: a retry in")
         asking.cancel()
+
+
+async def test_a_row_under_the_pointer_stays_when_its_stream_ends(rig, visit):
+    proxy = await rig(STALL)
+    page = await visit(proxy)
+    async with proxy.open():
+        await page.locator("#streams li").hover()
+    await expect(page.locator("#streams li")).to_contain_text("It has ended")
+    await expect(page.get_by_text("Rows hold still")).to_be_visible()
+    await page.mouse.move(0, 0)
+    await expect(page.locator("#streams li")).to_have_count(0)
 
 
 async def test_problems_survive_a_restart_and_a_shortened_list_says_so(rig, visit, tmp_path):
@@ -106,9 +98,9 @@ async def test_problems_survive_a_restart_and_a_shortened_list_says_so(rig, visi
     proxy = await rig([head(), say("a")], trail=trail)
     page = await visit(proxy)
     await expect(page.locator("#problems li")).to_contain_text(["earlier"])
-    for _ in range(64):
-        await proxy.ask()
-    await expect(page.locator("#problems h2")).to_contain_text("the last 50 of 65")
+    for number in range(50):
+        await proxy.ask(**model(f"m{number}"))
+    await expect(page.locator("#problems h2")).to_contain_text("only the latest 50 kinds")
     await expect(page.locator("#problems li")).to_have_count(50)
 
 
@@ -127,8 +119,8 @@ async def test_a_narrow_window_shows_model_silence_and_outcome_together(rig, vis
 
 async def test_lost_contact_and_a_refused_token_are_told_apart_and_stay_in_view(rig, visit):
     proxy = await rig([head(), say("a")], token="old")
-    for _ in range(20):
-        await proxy.ask(headers={"X-Stallproxy-Token": "old"})
+    for number in range(20):
+        await proxy.ask(**model(f"m{number}"), headers={"X-Stallproxy-Token": "old"})
     page = await visit(proxy, token="old")
     await page.locator("#problems li").nth(19).scroll_into_view_if_needed()
     await proxy.proxy.stop()
@@ -142,7 +134,7 @@ async def test_a_silence_and_its_backup_can_be_seen_on_the_timeline(rig, visit):
     proxy = await rig(STALL, attempts=2, race_after="500ms")
     page = await visit(proxy)
     async with proxy.open(headers={"User-Agent": "claude-cli/2"}):
-        await expect(page.locator("#streams .lane")).to_have_text(["attempt 1", "backup"])
+        await expect(page.locator("#streams .lane")).to_have_text(["attempt 1", "backup 1"])
         await expect(page.locator("#streams li")).to_contain_text("claude")
         first, backup = [await bar.bounding_box() for bar in await page.locator("li .silent").all()]
         assert first["x"] < backup["x"] and first["width"] > backup["width"]
