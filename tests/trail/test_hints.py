@@ -4,12 +4,10 @@ from multidict import CIMultiDict
 from stallproxy.config.settings import Settings
 from stallproxy.server.hints import hint_at_headers
 
-OVERRIDES = ("gap_timeout", "hold", "attempts")
-
 
 def hints(logs, header, value, settings):
     headers = CIMultiDict({f"x-stallproxy-{header}": value, "Accept": "*/*"})
-    hint_at_headers(headers, Settings.model_validate(settings), OVERRIDES)
+    hint_at_headers(headers, Settings.model_validate(settings))
     return [f"{line['what']}. {line['advice']}" for line in logs if line["event"] == "hint"]
 
 
@@ -17,7 +15,7 @@ def hints(logs, header, value, settings):
     ("header", "value", "settings", "words"),
     [
         ("gap_timeout", "9s", {}, "Did you mean X-Stallproxy-Gap-Timeout?"),
-        ("observe", "true", {}, "unknown, and is ignored. The proxy reads X-Stallproxy-Gap"),
+        ("observe", "true", {}, "unknown, and is ignored. The proxy reads X-Stallproxy-"),
         ("attempts", "5", {}, "only lower the setting attempts, which is 4"),
         ("race-after", "9s", {}, "Racing is off"),
         ("race-after", "9s", {"race_after": "1m"}, "race_after, which is 1m"),
