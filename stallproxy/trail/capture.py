@@ -17,6 +17,7 @@ from typing import Final, Literal
 import msgspec
 from msgspec.structs import replace
 
+from stallproxy.config.text import read_text
 from stallproxy.config.units import millis
 from stallproxy.dialects.inflate import ENCODINGS, CorruptError, Inflater
 from stallproxy.dialects.shape import Head
@@ -129,7 +130,7 @@ def save(folder: Path, captures: list[Capture]) -> None:
 def load(path: Path) -> Capture:
     number = 1
     try:
-        first, *rest = path.read_bytes().strip().splitlines() or [b""]
+        first, *rest = read_text(path).strip().split("\n")
         about = json.loads(first)
         if not isinstance(about, dict) or about.get("format") != FORMAT:
             raise ValueError("its first line does not name the format")

@@ -35,7 +35,8 @@ _INDEXES: Final = {
     "faults_by_time": "faults (time, retention)",
     # This holds all that the report reads of a routine request, in its order, so it never sorts.
     "requests_summed": """requests (
-        upstream, model, upstream_model, outcome, restart, time, first_content_ms, longest_gap_ms
+        upstream, model, upstream_model, client, outcome, restart,
+        time, first_content_ms, longest_gap_ms
     )""",
     "requests_with_waits": f"""requests (upstream, upstream_model, {IS_DOCUMENT}, time)
         WHERE waits IS NOT NULL""",

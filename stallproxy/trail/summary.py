@@ -107,13 +107,11 @@ class _Eventful(NamedTuple):
 
 
 # The plus keeps SQLite off the index by time, and on the one that holds all these columns.
-_BY_GROUP: Final = """
-    SELECT upstream, coalesce(upstream_model, model), outcome, restart, count(*),
+_COUNTS: Final = """
+    SELECT upstream, coalesce(upstream_model, model), client, outcome, restart, count(*),
         group_concat(first_content_ms), group_concat(longest_gap_ms)
-    FROM requests WHERE +time >= ? GROUP BY upstream, model, upstream_model, outcome, restart
-"""
-_BY_CLIENT: Final = """
-    SELECT client, outcome, restart, count(*) FROM requests WHERE time >= ? GROUP BY 1, 2, 3
+    FROM requests WHERE +time >= ?
+    GROUP BY upstream, model, upstream_model, client, outcome, restart
 """
 _EVENTFUL: Final = f"""
     SELECT {", ".join(_Eventful._fields)} FROM requests
@@ -134,10 +132,7 @@ class _Groups(dict[_Key, Group]):
 
 
 def summarise(database: sqlite3.Connection, since: str) -> Summary:
-    groups = _count_groups(database, since)
-    clients: dict[str | None, Client] = {}
-    for name, outcome, restart, count in database.execute(_BY_CLIENT, [since]):
-        clients.setdefault(name, Client(name)).add(outcome, restart, count)
+    groups, clients = _count_requests(database, since)
     for row in database.execute(_EVENTFUL, [since]):
         request = _Eventful(*row)
         _add_events(request, groups, clients[request.client])
@@ -151,20 +146,24 @@ def summarise(database: sqlite3.Connection, since: str) -> Summary:
     )
 
 
-def _count_groups(database: sqlite3.Connection, since: str) -> _Groups:
+def _count_requests(
+    database: sqlite3.Connection, since: str
+) -> tuple[_Groups, dict[str | None, Client]]:
     groups = _Groups()
+    clients: dict[str | None, Client] = {}
     waits: defaultdict[_Key, list[int]] = defaultdict(list)
     gaps: defaultdict[_Key, list[int]] = defaultdict(list)
-    for row in database.execute(_BY_GROUP, [since]):
-        upstream, model, outcome, restart, count, its_waits, its_gaps = row
+    for row in database.execute(_COUNTS, [since]):
+        upstream, model, client, outcome, restart, count, its_waits, its_gaps = row
         groups[upstream, model].add(outcome, restart, count)
+        clients.setdefault(client, Client(client)).add(outcome, restart, count)
         is_timed = outcome == Outcome.OK and restart != SERVED
         if is_timed and its_waits and its_gaps:
             waits[upstream, model] += json.loads(f"[{its_waits}]")
             gaps[upstream, model] += json.loads(f"[{its_gaps}]")
     for key in waits:
         _add_timing(groups[key], sorted(waits[key]), sorted(gaps[key]))
-    return groups
+    return groups, clients
 
 
 def _add_events(request: _Eventful, groups: _Groups, client: Client) -> None:
