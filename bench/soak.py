@@ -77,7 +77,8 @@ class Case:
             return "healthy" if body == whole else "BAD: a healthy stream was cut or changed"
         if body.endswith(whole) and body.count(sample.content[0]) == whole.count(sample.content[0]):
             return "recovered"
-        is_spliced = self.dialect == "chat" and "stall-in-reasoning" in self.faults
+        in_reasoning = any(fault.endswith("-in-reasoning") for fault in self.faults)
+        is_spliced = self.dialect == "chat" and in_reasoning
         if is_spliced and body.endswith(DONE):  # its chunks were rewritten, so its text is compared
             text = b"".join(re.findall(rb'"content":"(.*?)"', body))
             if text == b"".join(re.findall(rb'"content":"(.*?)"', whole)):

@@ -1,52 +1,31 @@
 """Admitting a client's request: the guards, its body, its policy and its routes."""
 
 import asyncio
-import re
 import secrets
 import ssl
-from collections.abc import Callable, Mapping
-from typing import Any, Final, NamedTuple, get_args
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from aiohttp import web
 from multidict import MultiMapping
 from yarl import URL
 
-from stallproxy.config.policy import Policy, policy_of
-from stallproxy.config.settings import HoldMode, Settings
-from stallproxy.config.units import parse_duration
+from stallproxy.config.overrides import HEADERS, policy_with, read_overrides
+from stallproxy.config.policy import Policy
+from stallproxy.config.settings import Settings
 from stallproxy.config.upstreams import Config
 from stallproxy.dialects import read_request
-from stallproxy.dialects.request import names_stored_state
+from stallproxy.dialects.request import Request, names_stored_state
 from stallproxy.relay.budget import Budget, Claim
 from stallproxy.server.body import inflated, read_body
 from stallproxy.server.guards import RejectedError, check_host, check_token, from_foreign_page
+from stallproxy.server.hints import hint_at_headers
 from stallproxy.upstream import clock
 from stallproxy.upstream.client import Client
 from stallproxy.upstream.forwarding import VIA_PREFIX, climbs, encoding_of
 from stallproxy.upstream.redirects import Mount
 from stallproxy.upstream.routing import Route, Router
 from stallproxy.upstream.targets import Incoming, Target, targets_of
-
-
-def _parse_hold(text: str) -> str:
-    if text.lower() not in get_args(HoldMode):
-        raise ValueError(f"write one of {', '.join(get_args(HoldMode))}")
-    return text.lower()
-
-
-def _parse_attempts(text: str) -> int:
-    if not re.fullmatch(r"[1-9][0-9]{0,5}", text):
-        raise ValueError("write a whole number, 1 or more")
-    return int(text)
-
-
-OVERRIDES: Final[dict[str, Callable[[str], Any]]] = {
-    "first_timeout": parse_duration,
-    "gap_timeout": parse_duration,
-    "progress_timeout": parse_duration,
-    "hold": _parse_hold,
-    "attempts": _parse_attempts,
-}
 
 
 class Shared:
@@ -86,7 +65,7 @@ async def admit(
         _check(http, shared.settings, shared.via)
         destination = _destination(http.rel_url, shared)
     mount, targets, url = destination
-    race_after = _header(http.headers, "race_after", parse_duration) or 0.0
+    overrides = _overrides(http.headers)
     body = await read_body(http, shared.settings, claim)
     encoding = encoding_of(http.headers)
     plain = await inflated(body, encoding, shared.settings.max_request_size, shared.inflating)
@@ -98,12 +77,10 @@ async def admit(
         data=plain,
         user_agent=http.headers.get("User-Agent", ""),
     )
-    settings = _overridden(mount.upstream.settings_for(request.model), http.headers)
+    settings = mount.upstream.settings_for(request.model)
+    hint_at_headers(http.headers, settings, HEADERS)
     targets = _allowed(targets, http.headers, settings)
-    lists_models = http.method == "GET" and http.path.rstrip("/").endswith("/models")
-    portable = lists_models or (
-        len(targets) > 1 and request.repeatable and not names_stored_state(plain)
-    )
+    portable = len(targets) > 1 and _is_portable(http, request, plain)
     incoming = Incoming(
         method=http.method,
         url=url,
@@ -114,8 +91,15 @@ async def admit(
         connect_timeout=settings.connect_timeout,
     )
     routes = shared.router.routes(targets, request, clock.now(), portable=portable)
-    policy = policy_of(settings, race_no_sooner=race_after)
+    policy = policy_with(settings, overrides)
     return incoming, policy, routes, mount
+
+
+def _is_portable(http: web.BaseRequest, request: Request, body: bytearray) -> bool:
+    """Whether another account could answer it too."""
+    if http.method == "GET" and http.path.rstrip("/").endswith("/models"):
+        return True
+    return request.repeatable and not names_stored_state(body)
 
 
 def _destination(url: URL, shared: Shared) -> Destination:
@@ -155,17 +139,8 @@ def _check(http: web.BaseRequest, settings: Settings, via: str) -> None:
     check_token(http.headers, settings, or_basic=False)
 
 
-def _overridden(settings: Settings, headers: MultiMapping[str]) -> Settings:
-    given = {name: _header(headers, name, parse) for name, parse in OVERRIDES.items()}
-    changes = {name: value for name, value in given.items() if value is not None}
-    if "attempts" in changes:  # a client may spend less of the operator's money, not more
-        changes["attempts"] = min(changes["attempts"], settings.attempts)
-    return settings.model_copy(update=changes) if changes else settings
-
-
-def _header(headers: MultiMapping[str], setting: str, parse: Callable[[str], Any]) -> Any:
-    name = f"X-Stallproxy-{setting.replace('_', '-').title()}"
+def _overrides(headers: MultiMapping[str]) -> dict[str, Any]:
     try:
-        return parse(value) if (value := headers.get(name, "").strip()) else None
+        return read_overrides(headers)
     except ValueError as error:
-        raise RejectedError(400, "bad_request", f"{name}: {error}") from None
+        raise RejectedError(400, "bad_request", str(error)) from None

@@ -229,3 +229,9 @@ async def test_a_request_signed_with_sigv4_gets_a_hint_in_the_log(rig, logs):
     await proxy.ask("/model/m/converse", {}, headers={"Authorization": "AWS4-HMAC-SHA256 dummy"})
     await proxy.ask("/model/m/converse", {}, headers={"Authorization": "Bearer dummy"})
     assert sum("SigV4" in line.get("what", "") for line in logs) == 1
+
+
+async def test_a_misspelt_header_of_ours_gets_a_hint_in_the_log(rig, logs):
+    answer = await (await rig(HEALTHY)).ask(headers={"X-Stallproxy-Gap-Timout": "1s"})
+    assert answer.body == WHOLE
+    assert [line["advice"] for line in logs] == ["Did you mean X-Stallproxy-Gap-Timeout?"]
