@@ -20,8 +20,10 @@ from stallproxy.mock.server import Step, Then
 from stallproxy.relay.attempt import Attempt
 from stallproxy.relay.budget import Budget, Claims
 from stallproxy.relay.endings import Ending
+from stallproxy.relay.io import Answer
 from stallproxy.relay.relay import Relay
 from stallproxy.relay.uptime import Uptime
+from stallproxy.upstream.kept import KeptAnswers, Question
 from stallproxy.upstream.routing import Router
 from stallproxy.upstream.targets import Target
 
@@ -77,6 +79,8 @@ class World:
         user_agent: str = "",
         max_buffered: int = 2**30,
         router: Router | None = None,
+        kept: KeptAnswers | None = None,
+        headers: Iterable[tuple[str, str]] = (),
         seed: int = 0,
         now: float = 0.0,
     ) -> None:
@@ -92,6 +96,10 @@ class World:
         """The client stops reading for so many seconds after the write with this number."""
         self.logs: list[tuple[float, str, dict[str, object]]] = []
         self.budget = Budget(max_buffered)
+        self.served: Answer | None = None
+        """The kept answer that it got. Its relay is then never started."""
+        self._kept = kept or KeptAnswers(Budget(max_buffered))
+        self._question = Question(path, [("User-Agent", user_agent), *headers], self.request_body)
         self._upstream, self._random = upstream, Random(seed)
         self._body: bytes | None = encode(body)
         self._queue: list[tuple[float, float, int, Callable[[], None]]] = []
@@ -121,7 +129,13 @@ class World:
             random=self._random,
             now=now,
         )
-        self.relay.on_start(now)
+        if answer := self._kept.take(self._question, now):
+            self.served = answer
+            self.start(answer.head)
+            self.write(answer.body)
+            self.end()
+        else:
+            self.relay.on_start(now)
 
     @property
     def is_over(self) -> bool:
@@ -270,6 +284,9 @@ class World:
 
     def release_body(self) -> None:
         self._body = None
+
+    def keep(self, answer: Answer) -> None:
+        self._kept.keep(self._question, answer, self.now)
 
     def log(self, event: str, **facts: object) -> None:
         self.logs.append((self.now, event, facts))

@@ -1,5 +1,6 @@
 """The stream formats, and how one is chosen for a request and its reply. There is no I/O here."""
 
+from functools import lru_cache
 from typing import Final
 
 from stallproxy.dialects.agui import AGUI
@@ -39,6 +40,7 @@ _ALL: Final[tuple[type[Dialect], ...]] = (*DIALECTS, *_VARIANTS)
 _EMBEDDINGS: Final = ("/embeddings", "/api/embed", ":embedContent", ":batchEmbedContents")
 
 
+@lru_cache(maxsize=64)
 def dialect_for_path(path: str) -> type[Dialect]:
     path = path.rstrip("/")
     return next((dialect for dialect in _ALL if dialect.serves(path)), Plain)

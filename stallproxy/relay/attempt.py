@@ -9,7 +9,7 @@ from stallproxy.dialects import Continuation
 from stallproxy.dialects.base import Flaw, Frame
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.body import Body, Context, Passthrough, Sniffing, Step, Streaming
-from stallproxy.relay.endings import Ending, offline
+from stallproxy.relay.endings import STALL, Ending, offline
 from stallproxy.relay.route import Lesson
 from stallproxy.relay.upstream_errors import PREFILL_REFUSED
 from stallproxy.relay.watch import Watch
@@ -111,6 +111,10 @@ class Attempt:
         if self.has_backlog:
             return now
         return min(self.clocks.next_check(), self.clocks.next_remark(now))
+
+    def stall(self) -> Ending:
+        """The ending that it would have if it timed out."""
+        return self._qualified(self._timeout_of(STALL))
 
     def lesson(self) -> Lesson:
         ending, watch = self.ending, self.watch

@@ -68,13 +68,9 @@ class Attempts:
         return attempt.role is not Role.BACKUP or attempt in self.leaders
 
     def situation(self, now: float, *, can_join: bool) -> Situation:
-        history = [
-            Past(each.route, each.verdict, each.has_content, each.ended if each.ending else now)
-            for each in self._all
-            if self.is_counted(each)
-        ]
         return Situation(
-            history=history,
+            history=[self._past(each, now) for each in self._all if self.is_counted(each)],
+            backups=[self._past(each, now) for each in self._all if not self.is_counted(each)],
             can_join=can_join,
             started=self._reply.head is not None,
             routes=self.routes,
@@ -122,11 +118,20 @@ class Attempts:
         if not ending.declined:
             return ending
         # A stale key or a refused prefill was our choice, so the fault before it is the cause.
-        for earlier in reversed(self._all):
+        for earlier in reversed(self.leaders):
             if earlier.ending and earlier.ending.fault and not earlier.ending.declined:
                 self.leader = earlier
                 return earlier.ending
         return ending
+
+    def _past(self, attempt: Attempt, now: float) -> Past:
+        return Past(
+            attempt.route,
+            attempt.verdict,
+            attempt.has_content,
+            ended_at=attempt.ended if attempt.ending else now,
+            never_led=attempt not in self.leaders,
+        )
 
     def _waits_offline_until(self) -> float:
         if self._request.client.waits_offline and not self._policy.observe:

@@ -7,7 +7,7 @@
 """
 
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import StrEnum, auto
 from typing import Final, NamedTuple
 
 from stallproxy.config.policy import Policy
@@ -28,7 +28,7 @@ class Allowance(NamedTuple):
 UNLIMITED: Final = Allowance(OFF)
 
 
-class Period(Enum):
+class Period(StrEnum):
     """The parts of a stream, whose healthy waits differ."""
 
     BEFORE_CONTENT = auto()

@@ -4,7 +4,8 @@
 2. An HTTP error is the SDK's to retry, unless the client has had a 200 or a fallback is at hand.
 3. An upstream gets two tries that time out before content, the second with twice the time.
 4. Upstreams take turns. One that is barred, or asks for a long wait, is passed over.
-5. For a client that would wait out an outage, a connection that the network did not allow spends
+5. What a backup is told may delay a retry, by a minute at most, but never forbids one.
+6. For a client that would wait out an outage, a connection that the network did not allow spends
    no attempt, for up to `first_timeout`.
 """
 
@@ -29,6 +30,15 @@ class Past(NamedTuple):
     """None while the attempt is live."""
     had_content: bool
     ended_at: float
+    never_led: bool = False
+    """It ran beside a leader, and did not win."""
+
+    @property
+    def retry_after(self) -> float:
+        asked = self.ending.retry_after if self.ending else 0.0
+        if not self.never_led:
+            return asked
+        return 0.0 if asked == OFF else min(asked, MAX_RETRY_AFTER)
 
     @property
     def slow_start(self) -> bool:
@@ -50,7 +60,12 @@ class Situation(NamedTuple):
     now: float
     chance: float
     """A random number from 0 to 1, for the jitter."""
+    backups: Sequence[Past] = ()
+    """The other attempts, which are backups that have not won."""
     waits_offline_until: float = -OFF
+
+    def at(self, route: Route) -> list[Past]:
+        return [past for past in (*self.history, *self.backups) if past.route is route]
 
     def is_free(self, past: Past) -> bool:
         """Whether it spends none of `attempts`."""
@@ -83,19 +98,31 @@ def plan_hedge(situation: Situation) -> Plan | None:
     return plan if plan and not plan.wait else None
 
 
-def plan_backup(leader: Route, situation: Situation) -> Plan | None:
-    """It asks the same model, at the next upstream that has it or else at the leader's."""
-    routes, now = situation.routes, situation.now
+def plan_backup(leader: Route, rest: float, situation: Situation) -> Plan | None:
+    """It asks the same model, at the next upstream that has it or else at the leader's.
+
+    One whose backup has failed gets `rest` seconds first, and one that is failing goes last.
+    """
     if not situation.has_attempts_left:
         return None  # it would spend one of them if it won
-    for route in _turns_after(leader, routes):
-        if (
-            route.model == leader.model
-            and not route.is_barred(now)
-            and not _wait_asked(route, situation)
-        ):
-            return Plan(route)
-    return None
+    now = situation.now
+    plans = [
+        Plan(route, max(_wait_asked(route, situation), _rest_left(route, rest, situation)))
+        for route in _turns_after(leader, situation.routes)
+        if route.model == leader.model and _takes_backups(route, situation)
+    ]
+    return min(plans, key=lambda plan: (plan.wait, plan.route.is_failing(now)), default=None)
+
+
+def _takes_backups(route: Route, situation: Situation) -> bool:
+    endings = [past.ending for past in situation.at(route) if past.ending]
+    has_said_never = any(ending.retry_after == OFF for ending in endings)
+    return not has_said_never and not route.is_barred(situation.now)
+
+
+def _rest_left(route: Route, rest: float, situation: Situation) -> float:
+    failed = [past for past in situation.at(route) if past.never_led and not past.had_content]
+    return max([0.0, *(past.ended_at + rest - situation.now for past in failed)])
 
 
 def _backoff(situation: Situation) -> float:
@@ -144,6 +171,5 @@ def _turns_after(last: Route, routes: Sequence[Route]) -> Sequence[Route]:
 
 def _wait_asked(route: Route, situation: Situation) -> float:
     """What is left of any Retry-After that it has sent."""
-    own = [past for past in situation.history if past.route is route]
-    asked = [past.ended_at + past.ending.retry_after for past in own if past.ending]
+    asked = [past.ended_at + past.retry_after for past in situation.at(route)]
     return max([situation.now, *asked]) - situation.now

@@ -76,6 +76,8 @@ CHECK_BASE_URL: Final = "Check that upstream is the API's base URL, which often 
 WHOLE: Final = Ending(relayable=True)
 ABANDONED: Final = Ending()
 """Nobody wants the rest. No fault of the upstream."""
+STALL: Final = Ending(fault=Fault.STALLED, status=504)
+"""It stands for any stall, in a question about what would follow one."""
 SHUTDOWN: Final = Ending(
     fault=Fault.SHUTDOWN,
     status=503,

@@ -1,9 +1,20 @@
 """What a relay needs of the world. The server provides it with sockets, the simulator without."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.attempt import Attempt
+from stallproxy.relay.route import Route
+
+
+class Answer(NamedTuple):
+    """A backup's whole answer, which could not be joined on to what the client had seen."""
+
+    head: Head
+    body: bytes
+    attempt: Attempt
+    raced: Route
+    """The route of the leader that it outran, whose budget paid for it."""
 
 
 class IO(Protocol):
@@ -37,5 +48,8 @@ class IO(Protocol):
 
     def release_body(self) -> None:
         """No further attempt can need the client's body."""
+
+    def keep(self, answer: Answer) -> None:
+        """Keep it for the client's repeat of this request."""
 
     def log(self, event: str, **facts: object) -> None: ...

@@ -10,7 +10,11 @@ when the backup has shown that the silence was not needed. The first rule that f
 5. The backup finishes a whole answer, with content: it wins. Getting further is not enough, since
    it may be about to think for just as long.
 
-A silence gets one backup and a request gets three. Each needless one doubles the threshold.
+A winner that cannot be joined on *restarts* the request: the client is told of the stall, and the
+winner's answer is kept for its repeat.
+
+A request gets three backups, one at a time. A silence gets one, not counting those that fail
+before content. Each time that the leader wakes, the threshold doubles.
 """
 
 from enum import StrEnum, auto
@@ -22,9 +26,9 @@ from stallproxy.dialects import Seam
 from stallproxy.relay.attempt import Attempt, Role
 from stallproxy.relay.attempts import Attempts
 from stallproxy.relay.clocks import Period
-from stallproxy.relay.decide import plan_backup, plan_hedge
-from stallproxy.relay.endings import Ending, outrun
-from stallproxy.relay.io import IO
+from stallproxy.relay.decide import Plan, plan_backup, plan_hedge
+from stallproxy.relay.endings import STALL, Ending, outrun
+from stallproxy.relay.io import IO, Answer
 from stallproxy.relay.reply import Joint, Reply
 
 MAX_BACKUPS: Final = 3
@@ -65,24 +69,42 @@ class Race:
         self._hedge_at = OFF
         self._factor = 1
         self._not_before = -OFF
-        self._raced_silence: tuple[Attempt, float] | None = None
+        self._raced_silence: tuple[Attempt, int] | None = None
 
     @property
     def may_restart(self) -> bool:
         """A backup may yet be of use once nothing can be joined on."""
-        return self._has_backups_left and self._reply.client_retries
+        has_backups = self._has_backups_left or self.backup is not None
+        return has_backups and self._reply.client_retries
+
+    @property
+    def has_successor(self) -> bool:
+        """A backup would take over if the leader failed now."""
+        return self.backup is not None and self._joins(self.backup)
+
+    def forecast(self, now: float) -> float:
+        """When a backup would really start, if the leader has no more content."""
+        leader = self._attempts.leader
+        due = OFF
+        if self._hedge_at != OFF and self._plan_hedge(now):
+            due = self._hedge_at
+        if not self._may_start or self._is_raced(leader):
+            return due
+        if plan := self._plan_backup(leader, self._joint(leader), now):
+            return min(due, max(self._next_look(now), now + plan.wait))
+        return due
 
     def on_new_leader(self, now: float) -> None:
         """The first attempt or a retry has begun."""
         self._hedge_at = now + self._policy.hedge_after if self._reply.seam else OFF
 
     def next_timer(self, now: float) -> float:
-        return min(self._hedge_at, self._next_backup(now))
+        return min(self._hedge_at, self._next_look(now))
 
     def on_timer(self, now: float) -> None:
         if now >= self._hedge_at:
             self._hedge(now)
-        elif now >= self._next_backup(now):
+        elif now >= self._next_look(now):
             self._back_up(now)
 
     def settle(self, now: float) -> Ending | None:
@@ -96,6 +118,8 @@ class Race:
         self._finish(backup, result)
         if result is Result.WON:
             return self._win(backup, now)
+        if result is Result.FAILED and not backup.attempt.has_content:
+            self._raced_silence = None
         self._attempts.close(backup.attempt, now)
         return None
 
@@ -111,18 +135,27 @@ class Race:
     def _has_backups_left(self) -> bool:
         return self._is_on and len(self.results) + bool(self.backup) < MAX_BACKUPS
 
-    def _next_backup(self, now: float) -> float:
-        """When a backup could next be due, if the leader stays silent."""
-        if self.backup or self._reply.paused or not self._has_backups_left:
+    def _next_look(self, now: float) -> float:
+        """When a backup could next be due."""
+        if not self._may_start:
             return OFF
         leader = self._attempts.leader
-        clocks = leader.clocks
-        if clocks.allowances.period is Period.FINISHED:
-            return OFF
-        thresholds = self._thresholds(leader)
-        if self._raced_silence == (leader, clocks.progress_at):
-            return now + min(thresholds)  # a new silence could begin at any moment
-        return max(min(clocks.deadlines(*thresholds)), self._not_before)
+        if self._is_raced(leader):
+            return now + min(self._thresholds(leader))  # a new silence could begin at any moment
+        return max(self._suspicious_at(leader), self._not_before)
+
+    @property
+    def _may_start(self) -> bool:
+        if self.backup or self._reply.paused or not self._has_backups_left:
+            return False
+        return self._attempts.leader.clocks.allowances.period is not Period.FINISHED
+
+    def _is_raced(self, leader: Attempt) -> bool:
+        """Whether its present silence has had its backup."""
+        return self._raced_silence == (leader, leader.clocks.steps)
+
+    def _suspicious_at(self, leader: Attempt) -> float:
+        return min(leader.clocks.deadlines(*self._thresholds(leader)))
 
     def _thresholds(self, leader: Attempt) -> tuple[float, float]:
         """The waits for any byte and for content that are suspicious."""
@@ -134,34 +167,45 @@ class Race:
 
     def _hedge(self, now: float) -> None:
         self._hedge_at = OFF
-        attempts, seam = self._attempts, self._reply.seam
-        leader = attempts.leader
+        if plan := self._plan_hedge(now):
+            assert self._reply.seam is not None
+            joint = Joint(self._reply.seam, plan.continuation)
+            self._attempts.announce("hedge", plan, now)
+            self._start(self._attempts.begin(Role.HEDGE, plan, now), joint)
+
+    def _plan_hedge(self, now: float) -> Plan | None:
+        leader = self._attempts.leader
         if self.backup or leader.has_content:
-            return
-        if plan := plan_hedge(attempts.situation(now, can_join=seam is not None)):
-            assert seam is not None
-            attempts.announce("hedge", plan, now)
-            plan = plan._replace(continuation=leader.continuation)
-            self._start(attempts.begin(Role.HEDGE, plan, now), Joint(seam, leader.continuation))
+            return None
+        plan = plan_hedge(self._attempts.situation(now, can_join=self._reply.seam is not None))
+        return plan and plan._replace(continuation=leader.continuation)
 
     def _back_up(self, now: float) -> None:
         attempts = self._attempts
         leader = attempts.leader
         joint = self._joint(leader)
-        joins = joint is not None
-        is_of_use = joins or self._reply.client_goes_on(outrun(0.0))
-        plan = None
-        if is_of_use and leader.route.allows_backup(joins=joins):
-            plan = plan_backup(leader.route, attempts.situation(now, can_join=joins))
+        plan = self._plan_backup(leader, joint, now)
         if plan is None:
             # What forbids a backup now may change, so look again later.
             self._not_before = now + min(self._thresholds(leader))
-            return
-        if joint:
-            plan = plan._replace(continuation=joint.continuation)
-        attempts.announce("backup", plan, now)
-        leader.route.note_backup()
-        self._start(attempts.begin(Role.BACKUP, plan, now), joint)
+        elif plan.wait:
+            self._not_before = now + plan.wait
+        else:
+            attempts.announce("backup", plan, now)
+            leader.route.note_backup()
+            self._start(attempts.begin(Role.BACKUP, plan, now), joint)
+
+    def _plan_backup(self, leader: Attempt, joint: Joint | None, now: float) -> Plan | None:
+        joins = joint is not None
+        if not (joins or self._reply.client_goes_on(STALL)):
+            return None  # its win would only cut the answer short
+        if not leader.route.allows_backup(joins=joins):
+            return None
+        situation = self._attempts.situation(now, can_join=joins)
+        plan = plan_backup(leader.route, min(self._thresholds(leader)), situation)
+        if plan and joint:
+            return plan._replace(continuation=joint.continuation)
+        return plan
 
     def _joint(self, leader: Attempt) -> Joint | None:
         # In a patient period the leader may be buffering a tool call, which a prefill would lose.
@@ -173,7 +217,7 @@ class Race:
     def _start(self, attempt: Attempt, joint: Joint | None) -> None:
         leader = self._attempts.leader
         self.backup = Backup(attempt, joint, leader.clocks.steps)
-        self._raced_silence = (leader, leader.clocks.progress_at)
+        self._raced_silence = (leader, leader.clocks.steps)
 
     # The result
 
@@ -191,8 +235,8 @@ class Race:
         if leader.verdict:
             return Result.WON if joins else Result.NEEDLESS
         if rival.verdict:
-            has_lost_its_seam = backup.joint is not None and not joins
-            return Result.NEEDLESS if has_lost_its_seam else Result.WON
+            may_restart = backup.joint is None and self._reply.client_goes_on(STALL)
+            return Result.WON if joins or may_restart else Result.NEEDLESS
         if joins and rival.has_content and not leader.has_content:
             return Result.WON
         return None if rival.fits_in_memory() else Result.FAILED
@@ -214,10 +258,17 @@ class Race:
             attempts.lead(winner)
             return None
         loss = leader.verdict or outrun(leader.clocks.since_progress(now))
-        leader.route.note_win(joins=backup.joint is not None)
         if backup.joint is None:  # only the client can take back what it has shown
-            attempts.close(winner, now)
+            self._keep(winner, leader, now)
             return loss
+        leader.route.note_joined()
         attempts.close(leader, now, loss)
         attempts.lead(winner)
         return None
+
+    def _keep(self, winner: Attempt, leader: Attempt, now: float) -> None:
+        assert winner.head is not None
+        head, body = self._reply.as_new_reply(winner.head, winner.take_frames())
+        self._attempts.close(winner, now)
+        leader.route.note_restart(now)
+        self._io.keep(Answer(head, body, winner, raced=leader.route))

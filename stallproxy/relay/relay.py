@@ -6,11 +6,11 @@ does whatever has become possible: settle a race, send frames, retry, or end the
 
 from enum import Enum, auto
 from random import Random
-from typing import Final
+from typing import Final, Literal
 
 from stallproxy.config.policy import Policy
 from stallproxy.config.units import OFF, millis
-from stallproxy.dialects.base import Dialect, Failure
+from stallproxy.dialects.base import Dialect, Failure, Stage
 from stallproxy.dialects.request import Request
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.attempt import Attempt, Role
@@ -90,6 +90,30 @@ class Relay:
         self._policy = policy
         self._began = now
         self._has_body = True
+
+    # What the record and the status page ask
+
+    @property
+    def client_goes_on(self) -> bool:
+        """A known agent was handed a fault after which it asks again or goes on."""
+        ending = self.told
+        if ending is None and self.reply.seen.stage is Stage.FAILED:
+            ending = self.attempts.leader.ending  # it was the upstream's own error
+        if ending is None or not self.reply.client_goes_on(ending):
+            return False
+        return self.reply.head is None or self.reply.head.headers.get("x-should-retry") != "false"
+
+    def backup_due(self, now: float) -> float:
+        """When a backup would start, if the leader has no more content."""
+        return self.race.forecast(now) if self.state is State.UNDECIDED else OFF
+
+    def after_timeout(self, now: float) -> Literal["backup", "retry", "error"]:
+        """What would follow if the leader's clock ran out now."""
+        if self.race.has_successor:
+            return "backup"
+        if self.state is State.UNDECIDED and self._plan_retry(self.attempts.leader.stall(), now):
+            return "retry"
+        return "error"
 
     # Events
 

@@ -118,6 +118,12 @@ class Reply:
             return False
         return (self.seam is Seam.RESUME) == (joint.continuation is not None)
 
+    def as_new_reply(self, head: Head, frames: list[Frame]) -> tuple[Head, bytes]:
+        """A whole stream, as a client that had seen nothing would get it."""
+        if self._policy.mirror_reasoning:
+            frames = [mirrored(frame) for frame in frames]
+        return _unsized(head), b"".join([frame.raw for frame in frames])
+
     # The leader's frames
 
     def follow(self, continuation: Continuation | None) -> None:

@@ -36,6 +36,9 @@ class Route(Protocol):
     def is_barred(self, now: float) -> bool:
         """Whether it is in an outage, which retries would only multiply."""
 
+    def is_failing(self, now: float) -> bool:
+        """Whether its last few attempts have all failed."""
+
     def note_retry(self, now: float) -> None:
         """A retry has been planned for it, which may be the trial that a barred upstream gets."""
 
@@ -54,6 +57,14 @@ class Route(Protocol):
     def allows_backup(self, *, joins: bool) -> bool:
         """Whether its budget has room for a backup, which `joins` the reply or restarts it."""
 
-    def note_backup(self) -> None: ...
+    def note_backup(self) -> None:
+        """Charge its budget for a backup."""
 
-    def note_win(self, *, joins: bool) -> None: ...
+    def note_joined(self) -> None:
+        """The backup has reached the client, so it was no waste."""
+
+    def note_restart(self, now: float) -> None:
+        """The backup has won, and the client is made to ask again."""
+
+    def note_served(self) -> None:
+        """The client has asked again, and has had the backup's answer."""

@@ -89,6 +89,8 @@ class Watch:
 
     def close(self, now: float, *, broken: str | None) -> tuple[list[Frame], Ending]:
         """The body is over. Gives its remainder, if that is fit to forward."""
+        if not self.half_frame:
+            return [], self._ending_at_eof(broken, lost_half=False)
         remainder = bytes(self.half_frame)
         self.half_frame.clear()
         if self._parses(remainder):
@@ -97,7 +99,7 @@ class Watch:
         if stray and isinstance(found := self._read_stray(stray), Ending):
             return [], found
         ending = self._ending_at_eof(broken, lost_half=bool(remainder.strip()))
-        if remainder and ending.relayable:
+        if ending.relayable:
             return [self._frame(remainder, Kind.KEEPALIVE, self.reader.stage)], ending
         return [], ending
 

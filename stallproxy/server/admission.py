@@ -23,6 +23,7 @@ from stallproxy.server.hints import hint_at_headers
 from stallproxy.upstream import clock
 from stallproxy.upstream.client import Client
 from stallproxy.upstream.forwarding import VIA_PREFIX, climbs, encoding_of
+from stallproxy.upstream.kept import KeptAnswers
 from stallproxy.upstream.redirects import Mount
 from stallproxy.upstream.routing import Route, Router
 from stallproxy.upstream.targets import Incoming, Target, targets_of
@@ -41,6 +42,7 @@ class Shared:
         self.router = Router()
         self.client = Client(config, environ, trust)
         self.budget = Budget(config.settings.max_buffered)
+        self.kept = KeptAnswers(self.budget)
         self.inflating = asyncio.Lock()
         self.draining = False
 

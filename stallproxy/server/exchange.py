@@ -18,6 +18,7 @@ from stallproxy.dialects.shape import Head
 from stallproxy.relay.attempt import Attempt
 from stallproxy.relay.budget import Claim, Claims
 from stallproxy.relay.endings import SHUTDOWN
+from stallproxy.relay.io import Answer
 from stallproxy.relay.relay import Relay
 from stallproxy.relay.reply import error_reply
 from stallproxy.server.admission import Destination, Shared, admit
@@ -31,6 +32,7 @@ from stallproxy.trail.capture import Capture, CaptureBuffer
 from stallproxy.trail.record import Record
 from stallproxy.upstream import clock
 from stallproxy.upstream.connection import Connection
+from stallproxy.upstream.kept import KEPT_FOR, Question
 from stallproxy.upstream.redirects import Mount
 from stallproxy.upstream.routing import Route
 from stallproxy.upstream.targets import Incoming
@@ -119,6 +121,8 @@ class Exchange:
         is_signed = self._http.headers.get("Authorization", "").startswith("AWS4-")
         if is_signed and self._destination is None:
             self.recording.log_signature()
+        if not self._shared.kept.is_empty and self._serve_kept():
+            return
         relay = self._relay = self.recording.relay = Relay(
             self,
             request_id=self.recording.request_id,
@@ -135,6 +139,24 @@ class Exchange:
         self._timer.fire_by(clock.now() + _FIRST_LOOK)
         self._tell(relay.on_start)
         await self._done
+
+    def _serve_kept(self) -> bool:
+        """If this is the repeat of a restarted request, its answer is here already."""
+        answer = self._shared.kept.take(self._question(), clock.now())
+        if answer is None:
+            return False
+        self.recording.served = answer
+        self._claims.new().force(len(answer.body))  # until the client has taken it
+        self.start(answer.head)
+        self.write(answer.body)
+        self.end()
+        return True
+
+    def _question(self) -> Question:
+        assert self._mount is not None
+        incoming, upstream = self._incoming, self._mount.upstream
+        address = f"{upstream.name} {upstream.url} {incoming.method} {incoming.url}"
+        return Question(address, incoming.headers.items(), incoming.plain_body)
 
     async def _relay_websocket(self, routes: list[Route]) -> None:
         self._upgrade = Upgrade(WebSocket(self._http, self.writer, self._shared.client), routes)
@@ -250,6 +272,11 @@ class Exchange:
     def release_body(self) -> None:
         self._incoming.body = bytearray()
         self._body_claim.resize(0)
+
+    def keep(self, answer: Answer) -> None:
+        kept = self._shared.kept
+        kept.keep(self._question(), answer, clock.now())
+        asyncio.get_running_loop().call_later(KEPT_FOR + 1, lambda: kept.expire(clock.now()))
 
     def log(self, event: str, **facts: object) -> None:
         self.recording.log(event, **facts)

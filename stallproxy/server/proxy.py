@@ -23,6 +23,7 @@ from stallproxy.trail.metrics import Gauges, Metrics
 from stallproxy.trail.outbox import Outbox
 from stallproxy.trail.readers import Readers
 from stallproxy.trail.record import Hosts, OpenRequest, Record
+from stallproxy.trail.waits import recent_waits
 from stallproxy.upstream import clock
 from stallproxy.upstream.forwarding import MAX_FIELD_SIZE, MAX_FIELDS
 
@@ -67,6 +68,12 @@ class Proxy:
         self._idle = asyncio.Event()
         self._idle.set()
         self._listening = listening_for(self._handle, settings)
+        self._remembering = asyncio.create_task(self._remember())
+
+    async def _remember(self) -> None:
+        """No request waits for this."""
+        earlier = await asyncio.to_thread(recent_waits, self._settings.trail_path)
+        self._shared.router.remember(earlier)
 
     async def start(self) -> URL:
         return await self._listening.start(self._settings.host, self._settings.port)
@@ -75,6 +82,7 @@ class Proxy:
         """Let open streams finish, and tell those that don't why they end."""
         # aiohttp's own shutdown would close the sockets before a last frame could go.
         self._shared.draining = True
+        self._remembering.cancel()
         self._listening.stop_accepting()
         if drain:
             await self._until_idle(self._settings.drain_timeout)

@@ -1,6 +1,7 @@
 """What `race_after` learns about one upstream and model, and the budget for its backups."""
 
 from collections import deque
+from collections.abc import Iterable
 from typing import Final
 
 from stallproxy.relay.clocks import Allowances, Period, Waits
@@ -10,6 +11,7 @@ ENOUGH_STREAMS: Final = 10
 # The least share of a clock's limit that is suspicious, with enough streams and without.
 LEAST_SHARE, LEAST_SHARE_AT_FIRST = 1 / 20, 1 / 5
 BUDGET, BUDGET_WINDOW = 10, 100
+NO_RESTART_FOR: Final = 15.0
 
 
 class Pace:
@@ -25,6 +27,10 @@ class Pace:
     def learn(self, longest: dict[Period, Waits]) -> None:
         self._streams.append(longest)
 
+    def recall(self, earlier: Iterable[dict[Period, Waits]]) -> None:
+        """Add streams from before this proxy started, oldest first."""
+        self._streams = deque([*earlier, *self._streams], maxlen=STREAMS_KEPT)
+
     def suspicious_waits(self, allowances: Allowances) -> tuple[float, float]:
         """The thresholds for the silence clock and the progress clock."""
         share = LEAST_SHARE if len(self._streams) >= ENOUGH_STREAMS else LEAST_SHARE_AT_FIRST
@@ -39,8 +45,6 @@ class BackupBudget:
     """It is spent while 10 of the last 100 requests had a backup that did not reach the client."""
 
     def __init__(self) -> None:
-        self.restarted = False
-        """The last request was ended so that its client would ask again."""
         self._requests = 0
         self._charges: deque[tuple[int, int]] = deque()
         """For each such backup, the count of requests when it started, and its own request."""
@@ -62,3 +66,25 @@ class BackupBudget:
     def refund(self, request: int) -> None:
         if own := [charge for charge in self._charges if charge[1] == request]:
             self._charges.remove(own[-1])
+
+
+class Restarts:
+    """The latest restarts, so that a model which is only slow is not restarted twice in a row.
+
+    A client may change its request before it asks again, so all its new requests are spared.
+    """
+
+    def __init__(self) -> None:
+        self._recent: dict[object, tuple[str | None, float]] = {}
+        """For each restarted request, its client and the end of that client's respite."""
+
+    def spares(self, client: str | None, now: float) -> bool:
+        return any(name == client and now < until for name, until in self._recent.values())
+
+    def add(self, request: object, client: str | None, now: float) -> None:
+        self._recent = {key: each for key, each in self._recent.items() if now < each[1]}
+        self._recent[request] = client, now + NO_RESTART_FOR
+
+    def settle(self, request: object) -> None:
+        """Its repeat has come, and has had an answer."""
+        self._recent.pop(request, None)

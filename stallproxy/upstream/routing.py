@@ -1,6 +1,7 @@
 """Which upstreams a request may go to, in what order, and what its attempts teach about them."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Final
@@ -8,18 +9,20 @@ from typing import Final
 import structlog
 
 from stallproxy.dialects.request import Request
-from stallproxy.relay.clocks import Allowances
+from stallproxy.relay.clocks import Allowances, Period, Waits
 from stallproxy.relay.endings import Fault, is_transient
 from stallproxy.relay.route import Lesson
 from stallproxy.relay.upstream_errors import PREFILL_REFUSED
-from stallproxy.trail.record import clip
+from stallproxy.trail.record import LongestWaits, clip
 from stallproxy.upstream.health import Health
-from stallproxy.upstream.pace import BackupBudget, Pace
+from stallproxy.upstream.pace import BackupBudget, Pace, Restarts
 from stallproxy.upstream.targets import Target
 
 MAX_MODELS: Final = 256
 """Clients choose the names, so only the most recently used are remembered."""
 HABIT_AFTER: Final = 20
+Earlier = Mapping[tuple[str, str | None], Sequence[LongestWaits]]
+"""The waits of healthy answers in the trail, by an upstream's name and a model."""
 
 
 @dataclass(slots=True)
@@ -29,6 +32,7 @@ class Statistics:
     health: Health = field(default_factory=Health)
     pace: Pace = field(default_factory=Pace)
     budget: BackupBudget = field(default_factory=BackupBudget)
+    restarts: Restarts = field(default_factory=Restarts)
     reasons_given: Counter[str] = field(default_factory=Counter)
     """For each dialect, how many whole answers in a row have had a finish reason."""
 
@@ -37,13 +41,15 @@ class Route:
     """One request's way to one upstream."""
 
     def __init__(
-        self, target: Target, model: str | None, request: Request, known: Statistics
+        self, target: Target, model: str | None, request: Request, known: Statistics, now: float
     ) -> None:
-        self.target, self.model, self.health = target, model, known.health
-        self._request, self._pace, self._budget = request, known.pace, known.budget
-        self._reasons_given = known.reasons_given
+        self.target = target
+        self.model = model
+        self._client = request.client.name
+        self._known = known
         self._number: int | None = None
-        self._may_restart = True
+        """The request's place in the budget, once it has made an attempt here."""
+        self._may_restart = not known.restarts.spares(self._client, now)
 
     @property
     def name(self) -> str:
@@ -54,51 +60,55 @@ class Route:
         return self.target.is_fallback
 
     def is_barred(self, now: float) -> bool:
-        return self.health.is_barred(now)
+        return self._known.health.is_barred(now)
+
+    def is_failing(self, now: float) -> bool:
+        return self._known.health.goes_last(now)
 
     def note_retry(self, now: float) -> None:
-        self.health.note_retry(now)
+        self._known.health.note_retry(now)
 
     def begin(self, attempt: object) -> None:
-        self.health.begin(attempt)
+        self._known.health.begin(attempt)
         if self._number is None:
-            self._number = self._budget.count_request()
-            if self._request.client.retries and self._request.wants_stream:
-                # A slow model must not be restarted twice in a row.
-                self._may_restart, self._budget.restarted = not self._budget.restarted, False
+            self._number = self._known.budget.count_request()
 
     def end(self, attempt: object, lesson: Lesson, now: float) -> None:
-        was_out = self.health.in_outage
+        was_out = self._known.health.in_outage
         # A connection that timed out may be waiting in an overloaded server's queue.
         reached = lesson.ending.sent or lesson.ending.status == HTTPStatus.GATEWAY_TIMEOUT
-        self.health.end(attempt, now, good=counts_as_success(lesson), reached=reached)
-        if self.health.in_outage != was_out:
+        self._known.health.end(attempt, now, good=counts_as_success(lesson), reached=reached)
+        if self._known.health.in_outage != was_out:
             event = "unbarred" if was_out else "barred"
             structlog.get_logger().warning(event, upstream=self.name, model=self.model)
         if lesson.waits:
-            self._pace.learn(lesson.waits)
+            self._known.pace.learn(lesson.waits)
         if lesson.gave_reason:
-            self._reasons_given[lesson.dialect] += 1
+            self._known.reasons_given[lesson.dialect] += 1
         elif lesson.gave_reason is not None:
-            self._reasons_given[lesson.dialect] = 0
+            self._known.reasons_given[lesson.dialect] = 0
 
     def always_gives_reason(self, dialect: str) -> bool:
-        return self._reasons_given[dialect] >= HABIT_AFTER
+        return self._known.reasons_given[dialect] >= HABIT_AFTER
 
     def suspicious_waits(self, allowances: Allowances) -> tuple[float, float]:
-        return self._pace.suspicious_waits(allowances)
+        return self._known.pace.suspicious_waits(allowances)
 
     def allows_backup(self, *, joins: bool) -> bool:
-        return (joins or self._may_restart) and not self._budget.is_spent
+        return (joins or self._may_restart) and not self._known.budget.is_spent
 
     def note_backup(self) -> None:
-        self._budget.charge(self._number or 0)
+        self._known.budget.charge(self._number or 0)
 
-    def note_win(self, *, joins: bool) -> None:
-        if joins:
-            self._budget.refund(self._number or 0)
-        else:
-            self._budget.restarted = True
+    def note_joined(self) -> None:
+        self._known.budget.refund(self._number or 0)
+
+    def note_restart(self, now: float) -> None:
+        self._known.restarts.add(self, self._client, now)
+
+    def note_served(self) -> None:
+        self.note_joined()
+        self._known.restarts.settle(self)
 
 
 class Router:
@@ -106,27 +116,48 @@ class Router:
 
     def __init__(self) -> None:
         self._known: dict[tuple[Target, str | None], Statistics] = {}
+        self._earlier: Earlier = {}
+
+    def remember(self, earlier: Earlier) -> None:
+        """Start from what the trail says. Requests may have come while it was being read."""
+        self._earlier = earlier
+        for (target, model), known in self._known.items():
+            self._recall(target, model, known)
 
     def routes(
         self, targets: list[Target], request: Request, now: float, *, portable: bool
     ) -> list[Route]:
         """A request that is not `portable` needs the client's own account at the first target."""
         routes = [
-            self._route(target, request)
+            self._route(target, request, now)
             for target in targets
             if (portable or not target.is_other_account) and not (request.embeds and target.model)
         ]
         if request.repeatable:
-            routes.sort(key=lambda route: route.health.goes_last(now))
+            routes.sort(key=lambda route: route.is_failing(now))
         return routes
 
-    def _route(self, target: Target, request: Request) -> Route:
-        key = (target, clip(target.model or request.model))
-        known = self._known.pop(key) if key in self._known else Statistics()
-        self._known[key] = known
+    def _route(self, target: Target, request: Request, now: float) -> Route:
+        model = clip(target.model or request.model)
+        known = self._known.pop((target, model), None)
+        if known is None:
+            known = Statistics()
+            self._recall(target, model, known)
+        self._known[target, model] = known  # it is now the most recently used
         if len(self._known) > MAX_MODELS:
             del self._known[next(iter(self._known))]
-        return Route(*key, request, known)
+        return Route(target, model, request, known, now)
+
+    def _recall(self, target: Target, model: str | None, known: Statistics) -> None:
+        known.pace.recall(map(_in_seconds, self._earlier.get((target.name, model), ())))
+
+
+def _in_seconds(recorded: LongestWaits) -> dict[Period, Waits]:
+    return {
+        period: Waits(recorded[period][0] / 1000, recorded[period][1] / 1000)
+        for period in Period
+        if period in recorded
+    }
 
 
 def counts_as_success(lesson: Lesson) -> bool | None:

@@ -8,6 +8,7 @@ from tests.chat import PATH, REQUEST
 from tests.rig import Answer
 
 END = Wire.END
+_SHARED = ("router", "kept", "headers", "now")
 
 
 class Scene(World):
@@ -16,17 +17,16 @@ class Scene(World):
     An attempt with no script connects and then waits for `feed`.
     """
 
-    def __init__(
-        self, *scripts, path=PATH, body=REQUEST, client="", fallback=None, router=None, **settings
-    ):
+    def __init__(self, *scripts, path=PATH, body=REQUEST, client="", fallback=None, **settings):
         self._scripts = scripts
+        shared = {name: settings.pop(name) for name in _SHARED if name in settings}
         values = {"upstream": UPSTREAM.url, "backoff": "off", "heartbeat": "off"} | settings
         policy = policy_of(Settings.model_validate({"header_wait": "off"} | values))
         targets = [UPSTREAM, FALLBACK if fallback is True else fallback][: 1 + bool(fallback)]
         super().__init__(
-            path, body, policy, self.script_for, targets=targets, user_agent=client, router=router
+            path, body, policy, self.script_for, targets=targets, user_agent=client, **shared
         )
-        self.run(0)
+        self.run(self.now)
 
     def script_for(self, socket, otherwise=(Then.FREEZE,)):
         number = self.sockets.index(socket)

@@ -4,8 +4,11 @@ from itertools import combinations
 
 import pytest
 
-from bench.simulator.world import FALLBACK
+from bench.simulator.world import FALLBACK, UPSTREAM
+from stallproxy.config.units import OFF
+from stallproxy.mock.samples import PATHS, SAMPLES, typed
 from stallproxy.mock.server import Then, head
+from stallproxy.relay.endings import unreachable
 from stallproxy.upstream.routing import Router
 from tests.chat import DONE, PING, REQUEST, ROLE, STOP, TOOLS, WHOLE, call, say, think
 from tests.chat import upstream_error as error
@@ -48,12 +51,61 @@ def test_when_the_first_attempt_fails_the_backup_takes_over_with_no_back_off():
 
 
 @pytest.mark.parametrize(
-    "fault", [[head(), DONE], [head(503)], [head(), error(503)], [head(), say("a"), Then.RESET]]
+    ("fault", "starts"),
+    [
+        ([head(), DONE], [20, 40, 60]),
+        ([head(503)], [20, 40, 60]),
+        ([head(), error(503)], [20, 40, 60]),
+        ([head(429, retry_after="30")], [20, 50, 80]),
+        ([head(429, retry_after="600")], [20, 80, 140]),
+        ([head(503, x_should_retry="false")], [20]),
+        ([head(), say("a"), Then.RESET], [20]),
+    ],
 )
-def test_a_backup_that_fails_changes_nothing_and_a_silence_gets_only_one(fault):
-    scene = Scene([head(), ROLE, think("Hm"), 170.0, say("Hi"), DONE], fault, **RACED)
+def test_a_backup_that_fails_changes_nothing_and_only_content_uses_up_the_silence(fault, starts):
+    scene = Scene([head(), ROLE, think("Hm"), 170.0, say("Hi"), DONE], *[fault] * 9, **RACED)
     assert scene.answer.body == ROLE + think("Hm") + say("Hi") + DONE
-    assert (scene.spans, scene.results) == ([(0, 170), (20, 20)], ["failed"])
+    assert scene.spans == [(0, 170), *((start, start) for start in starts)]
+    assert set(scene.results) == {"failed"}
+
+
+def test_after_a_dead_fallback_the_next_route_is_raced_at_once_and_then_first():
+    router, routes = Router(), []
+    for _ in range(4):
+        scene = Scene(IN_REASONING, fallback=True, router=router, **RACED).at(20)
+        if scene.sockets[1].attempt.route.is_fallback:
+            scene.feed(1, unreachable("refused"))
+        assert scene.feed(-1, *HEALTHY, END).answer.seconds == 20
+        routes.append([socket.attempt.route.is_fallback for socket in scene.sockets[1:]])
+    assert routes == [[True, False]] * 3 + [[False]]
+
+
+@pytest.mark.parametrize(
+    ("told", "retried_at"),
+    [({"retry_after": "15"}, 35), ({"retry_after": "600"}, 80), ({"x_should_retry": "false"}, 25)],
+)
+@pytest.mark.parametrize("setting", ["race_after", "hedge_after"])
+def test_what_a_backup_is_told_delays_a_retry_and_never_forbids_it(setting, told, retried_at):
+    broken = [head(), ROLE, 25.0, Then.RESET]
+    scene = Scene(broken, [head(429, **told)], HEALTHY, **{setting: "20s"})
+    assert (scene.answer.deltas(), scene.spans[2][0]) == ("Good day", retried_at)
+
+
+def test_hidden_thinking_that_wakes_is_progress_for_the_race_too():
+    sample = SAMPLES["anthropic"](["Hi"])
+    tick = {"type": "thinking_delta", "thinking": "", "estimated_tokens": 50}
+    scene = Scene(path=PATHS["anthropic"], client=AGENT, **RACED)
+    scene.feed(0, head(), *sample.opening, *sample.content).at(20)
+    scene.feed(0, typed("content_block_delta", index=1, delta=tick))
+    assert (scene.results, scene.open_attempts) == (["needless"], [0])
+
+
+def test_the_forecast_says_what_then_happens():
+    scene = Scene(IN_REASONING, **RACED).at(5)
+    assert (scene.relay.backup_due(5), scene.relay.after_timeout(5)) == (20, "retry")
+    assert (scene.at(21).relay.backup_due(21), scene.relay.after_timeout(21)) == (OFF, "backup")
+    scene = Scene(IN_TEXT, **RACED).at(5)
+    assert (scene.relay.backup_due(5), scene.relay.after_timeout(5)) == (OFF, "error")
 
 
 def test_a_request_gets_three_backups_and_they_spend_none_of_its_attempts():
@@ -91,12 +143,6 @@ def test_where_it_cannot_be_joined_on_only_a_client_that_retries_gets_a_backup()
     assert (unknown.answer.fault, unknown.spans) == ("stalled", [(0, 180)])
     assert (agent.answer.fault, agent.spans) == ("stalled", [(0, 20), (20, 20)])
     assert agent.answer.deltas() == "Good"
-
-
-def test_a_slow_model_is_never_restarted_twice_in_a_row():
-    router, slow = Router(), [head(), say("Good"), 100.0, say(" day"), STOP, DONE]
-    scenes = (Scene(slow, HEALTHY, client=AGENT, router=router, **RACED) for _ in range(3))
-    assert [scene.answer.deltas() for scene in scenes] == ["Good", "Good day", "Good"]
 
 
 @pytest.mark.parametrize(
@@ -149,6 +195,19 @@ def test_auto_outwaits_the_slowest_of_the_last_fifty_healthy_streams():
     serve(router := Router(), 1, 100.0)
     serve(router, 49, 1.0)
     assert (first_backup(router), first_backup(router)) == (100, 9)
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_auto_starts_from_what_the_trail_remembers(late):
+    router = Router()
+    if late:
+        serve(router, 1, 1.0)
+    quick, slow = {"steady": (1000, 1000), "from a later version": (1, 1)}, {"steady": (25_000, 1)}
+    router.remember(
+        {(UPSTREAM.name, "m"): [quick] * 10, (UPSTREAM.name, "slow"): [slow, *[quick] * 9]}
+    )
+    starts = [first_backup(router, body=REQUEST | {"model": name}) for name in ("m", "slow", "new")]
+    assert starts == [9, 25, 36]
 
 
 def test_each_model_is_learned_by_itself():

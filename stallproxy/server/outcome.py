@@ -1,0 +1,85 @@
+"""How a request ended, as its record tells it. No I/O."""
+
+from typing import Final
+
+from stallproxy.dialects.base import Flaw, Stage
+from stallproxy.relay.attempt import Attempt
+from stallproxy.relay.endings import ABANDONED, STALLS, Fault
+from stallproxy.relay.observed import ObservedAttempt
+from stallproxy.relay.relay import Relay
+from stallproxy.server.suspicion import Suspicion, quiet_time, read_clock
+from stallproxy.trail.record import Outcome
+
+_NO_ANSWER: Final = (Fault.TRUNCATED, Fault.EMPTY, Fault.NOT_A_STREAM, Fault.UPSTREAM_ERROR)
+
+
+def outcome_of(relay: Relay) -> Outcome:
+    reply, leader = relay.reply, relay.attempts.leader
+    if reply.failed or reply.seen.stage is Stage.FAILED or _relayed_no_answer(leader):
+        return Outcome.FAILED
+    if reply.head and reply.head.status >= 400:
+        return Outcome.REFUSED
+    # The openai SDK leaves at [DONE], without waiting for the end of the body.
+    if not reply.ended and reply.seen.stage < Stage.FINISHED:
+        return Outcome.CLIENT_GONE
+    if last_fault(relay) and not fault_of(leader):
+        return Outcome.RECOVERED
+    return Outcome.OK
+
+
+def fault_of(attempt: Attempt) -> Fault | None:
+    finding = attempt.finding
+    return finding.ending.fault if finding else None
+
+
+def last_fault(relay: Relay) -> Fault | None:
+    """A backup that never led changed nothing for the request, so its fault is left out."""
+    if relay.told:
+        return relay.told.fault
+    faults = map(fault_of, reversed(relay.attempts.leaders))
+    return next(filter(None, faults), None)
+
+
+def was_only_observed(attempt: Attempt) -> bool:
+    """It had a fault for which it would have been cut, but for `observe`."""
+    return isinstance(attempt, ObservedAttempt) and attempt.first_fault is not None
+
+
+def time_in_stalls(relay: Relay, outcome: Outcome) -> float:
+    """Seconds without content that ended in a stall's fault, or in the client giving up."""
+    leader = relay.attempts.leader
+    stalled = [each for each in relay.attempts.leaders if fault_of(each) in STALLS]
+    if outcome is Outcome.CLIENT_GONE and leader not in stalled and _was_given_up(leader):
+        stalled.append(leader)
+    total = 0.0
+    counted_until = relay.attempts.leaders[0].began
+    for attempt in stalled:
+        # A backup may have stalled beside its leader before it took over.
+        total += min(_time_in_stall(attempt), attempt.ended - counted_until)
+        counted_until = attempt.ended
+    return total
+
+
+def _was_given_up(attempt: Attempt) -> bool:
+    was_suspicious = read_clock(attempt.clocks, attempt.ended).suspicion > Suspicion.NONE
+    return was_suspicious and attempt.ending is ABANDONED
+
+
+def _time_in_stall(attempt: Attempt) -> float:
+    quiet = quiet_time(attempt.clocks, attempt.ended)
+    if not was_only_observed(attempt):
+        return quiet
+    # The stream may have gone on after its stall.
+    longest = [max(waits.silence, waits.progress) for waits in attempt.clocks.longest.values()]
+    return max(quiet, *longest)
+
+
+def _relayed_no_answer(attempt: Attempt) -> bool:
+    """A reply can be relayed to its end and still be no answer."""
+    if attempt.watch and attempt.watch.flaw is Flaw.FAILED_FINISH:
+        return True
+    if not was_only_observed(attempt):
+        return False
+    assert attempt.finding is not None
+    endings = filter(None, [attempt.finding.ending, attempt.ending])
+    return any(each.fault in _NO_ANSWER and not each.relayable for each in endings)

@@ -1,0 +1,101 @@
+"""The answers of backups that won a restart, kept for the client's repeat. No I/O.
+
+1. An answer is kept for `KEPT_FOR` seconds, if there is room for it in `max_buffered`.
+2. It goes to the next request that is the same, and to no other.
+3. The same means the upstream, the path and query, the body as JSON, and every header but those
+   that a client changes when it asks again. So an answer never crosses from one key to another.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Final, NamedTuple
+
+import msgspec
+
+from stallproxy.relay.budget import Budget, Claim
+from stallproxy.relay.io import Answer
+
+KEPT_FOR: Final = 60.0
+_LARGEST_PARSED: Final = 8 * 2**20
+"""A larger body must be the same byte for byte, since parsing it would hold up every stream."""
+_CHANGING: Final = re.compile(
+    r"content-length"
+    r"|.*retry-(count|attempt)|amz-sdk-request"
+    r"|traceparent|tracestate|baggage|b3|x-b3-.*|sentry-trace|.*trace-(id|context)"
+    r"|(x-(ms-)?)?(client-)?request-id|amz-sdk-invocation-id"
+)
+
+
+class Question(NamedTuple):
+    """A request, as far as its answer depends on it."""
+
+    address: str
+    """The upstream, the method, the path and the query."""
+    headers: Iterable[tuple[str, str]]
+    body: Callable[[], bytes | bytearray]
+    """It is inflated and read only if all else matches."""
+
+    def envelope(self) -> bytes:
+        named = [(name.lower(), value) for name, value in self.headers]
+        lasting = [header for header in named if not _CHANGING.fullmatch(header[0])]
+        lasting.sort(key=lambda header: header[0])  # the order of one name's values counts
+        return sha256(ascii([self.address, lasting]).encode()).digest()
+
+    def content(self) -> bytes:
+        body = self.body()
+        if len(body) <= _LARGEST_PARSED:
+            with suppress(msgspec.MsgspecError, UnicodeError, RecursionError):
+                body = msgspec.json.encode(msgspec.json.decode(body), order="sorted")
+        return sha256(body).digest()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Entry:
+    envelope: bytes
+    content: bytes
+    answer: Answer
+    claim: Claim
+    until: float
+
+
+class KeptAnswers:
+    """Holds digests of the requests, and never their keys or prompts."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._entries: list[_Entry] = []
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._entries
+
+    def keep(self, question: Question, answer: Answer, now: float) -> None:
+        claim = Claim(self._budget)
+        if claim.resize(len(answer.body)):
+            until = now + KEPT_FOR
+            self._entries.append(
+                _Entry(question.envelope(), question.content(), answer, claim, until)
+            )
+
+    def take(self, question: Question, now: float) -> Answer | None:
+        self.expire(now)
+        envelope = question.envelope()
+        candidates = [entry for entry in self._entries if entry.envelope == envelope]
+        content = question.content() if candidates else None
+        for entry in candidates:
+            if entry.content == content:
+                self._drop(entry)
+                entry.answer.raced.note_served()
+                return entry.answer
+        return None
+
+    def expire(self, now: float) -> None:
+        while self._entries and now >= self._entries[0].until:
+            self._drop(self._entries[0])
+
+    def _drop(self, entry: _Entry) -> None:
+        self._entries.remove(entry)
+        entry.claim.resize(0)
