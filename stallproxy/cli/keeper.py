@@ -16,6 +16,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Final, NoReturn, TextIO
 
 CAN_STAY: Final = sys.platform != "win32"
@@ -101,6 +102,9 @@ def _let_descriptors_go(kept: set[int]) -> None:
     They are replaced rather than closed, so that no object of `run`'s can name a socket of ours.
     """
     nothing = os.open(os.devnull, os.O_RDWR)
-    for descriptor in {int(name) for name in os.listdir("/dev/fd")} - kept - {nothing}:  # noqa: PTH208
+    inherited = {0, 1, 2}
+    with suppress(OSError):
+        inherited |= {int(path.name) for path in Path("/dev/fd").iterdir()}
+    for descriptor in inherited - kept - {nothing}:
         os.dup2(nothing, descriptor)
     os.close(nothing)

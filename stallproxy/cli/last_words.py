@@ -6,8 +6,19 @@ from stallproxy.cli.wiring.wiring import Wiring
 from stallproxy.intercept.choice import Doubt
 from stallproxy.intercept.hosts import can_be_watched
 from stallproxy.intercept.visits import Visits
+from stallproxy.trail.tally import Tally
 
 _MAX_NAMED: Final = 8
+
+
+def summary(tally: Tally, visits: Visits) -> list[str]:
+    """The totals, after any host whose requests may be missing from them."""
+    missed = [
+        f"{host} was tunnelled: {doubt}"
+        for host, doubt in visits.tunnelled.items()
+        if doubt in (Doubt.REFUSED, Doubt.UNVERIFIED)
+    ]
+    return [*missed[:_MAX_NAMED], str(tally)]
 
 
 def why_nothing_was_watched(visits: Visits, wiring: Wiring) -> list[str]:

@@ -141,8 +141,9 @@ def _sum_up(end: Message | None, log_path: str) -> None:
         return
     for line in end["lines"]:
         _say(line)
-    if "totals" in end and sys.stderr.isatty():
-        _say(end["totals"])
+    if sys.stderr.isatty():
+        for line in end["for_a_terminal"]:
+            _say(line)
 
 
 def _say(line: str) -> None:

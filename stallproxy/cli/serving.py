@@ -10,7 +10,7 @@ from yarl import URL
 from stallproxy.cli import loop
 from stallproxy.cli.agents.launch import Launch
 from stallproxy.cli.keeper import CAN_STAY, Line
-from stallproxy.cli.last_words import why_nothing_was_watched
+from stallproxy.cli.last_words import summary, why_nothing_was_watched
 from stallproxy.cli.wiring.wiring import Wiring
 from stallproxy.config.settings import SettingsError
 from stallproxy.intercept.bundles import add_given
@@ -126,7 +126,8 @@ class _Serving:
 
     async def _report(self, *lines: str, stays: bool = False) -> None:
         if self._tally.watched:
-            await self._line.tell(lines=lines, totals=str(self._tally), stays=stays)
-            return
-        why = why_nothing_was_watched(self._visits, self._wiring)
-        await self._line.tell(lines=[*lines, *why], stays=stays)
+            totals = summary(self._tally, self._visits)
+            await self._line.tell(lines=lines, for_a_terminal=totals, stays=stays)
+        else:
+            why = why_nothing_was_watched(self._visits, self._wiring)
+            await self._line.tell(lines=[*lines, *why], for_a_terminal=[], stays=stays)

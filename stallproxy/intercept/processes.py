@@ -52,7 +52,7 @@ class Processes:
     """Those that began after this was made. No earlier one can have inherited the proxy."""
 
     def __init__(self) -> None:
-        self._earlier = set(psutil.pids()) - {os.getpid()}
+        self._earlier = _running() - {os.getpid()}
 
     def holders(self, ports: tuple[int, int], program: Program | None) -> set[psutil.Process]:
         """Those that hold the connection from the first port to the second, and run `program`."""
@@ -74,7 +74,7 @@ class Processes:
         return any(self._matching(is_heir))
 
     def _matching(self, test: Callable[[psutil.Process], bool]) -> Iterator[psutil.Process]:
-        running = set(psutil.pids())
+        running = _running()
         # The system may give the number of one that has ended to a new process.
         self._earlier = self._earlier & running
         for pid in running - self._earlier:
@@ -84,6 +84,13 @@ class Processes:
                     yield process
             except (psutil.Error, OSError):
                 continue  # It has ended, or it is another user's.
+
+
+def _running() -> set[int]:
+    try:
+        return set(psutil.pids())
+    except (psutil.Error, OSError):
+        return set()  # This system will not say, so every connection is tunnelled.
 
 
 def _ports(*addresses: tuple[str, int] | tuple[()]) -> tuple[int, ...]:

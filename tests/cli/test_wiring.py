@@ -269,6 +269,7 @@ def test_the_users_own_proxy_goes_on_working(wire, command, environ, files, outb
     ("environ", "files", "expected"),
     [
         ({"no_proxy": "a, localhost"}, {}, dict.fromkeys(BYPASS, f"a,{LOOPBACK}")),
+        ({}, {"./.env": "NO_PROXY=*"}, {"NO_PROXY": LOOPBACK}),
         ({"NO_PROXY": "*"}, {}, {"NO_PROXY": "*"}),
         ({}, {".gemini/.env": "NO_PROXY=a"}, {"NO_PROXY": f"a,{LOOPBACK}"}),
     ],
@@ -288,6 +289,7 @@ def test_so_does_no_proxy(wire, environ, files, expected):
         ("aider", {}, {"./.env": "SSL_CERT_FILE=theirs.pem"}, "overrides"),
         ("gemini", {}, {"./.env": f"HTTPS_PROXY={THEIRS}"}, "export it"),
         ("gemini", {}, {"./.gemini/.env": "NODE_EXTRA_CA_CERTS=theirs.pem"}, "export it"),
+        ("gemini", {"HTTPS_PROXY": THEIRS}, {"./.env": "NO_PROXY=*"}, "export it"),
         ("gemini -s", {GEMINI: "http://box"}, {}, "sandbox"),
         ("gemini", {}, {".gemini/settings.json": {"tools": {"sandbox": "docker"}}}, "sandbox"),
     ],

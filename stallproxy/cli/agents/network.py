@@ -38,16 +38,20 @@ def check_obstacles(agent: Agent, launch: Launch, files: list[File]) -> None:
 
 
 def agents_network(agent: Agent, launch: Launch, files: list[File]) -> dict[str, str]:
-    hidden = (*_HTTPS, *_HTTP, *_ALL, *bundles.READ_IN_TURN[agent.bundle])
-    for file in files:
-        for name in filter(file.variables.get, hidden):
-            if file.is_strong and name in (*_HTTPS, agent.bundle):
-                raise ObstacleError(f"{file.path} overrides {name}")
-            if file.is_projects and (file.is_strong or name not in launch.environ):
-                raise ObstacleError(f"{file.path} sets {name}: export it to have the agent watched")
-    network = _in_effect([*hidden, *_BYPASS], launch.environ, files)
+    names = [*_HTTPS, *_HTTP, *_ALL, *bundles.READ_IN_TURN[agent.bundle]]
+    users = [file for file in files if not file.is_projects]
     in_turn = (*_HTTPS, *_HTTP, *_ALL) if agent.uses_lone_http_proxy else (*_HTTPS, *_ALL)
-    return _checked(network, in_turn, [agent.bundle])
+    network = _in_effect([*names, *_BYPASS], launch.environ, users)
+    network = _checked(network, in_turn, [agent.bundle])
+    if network.get("https_proxy"):
+        names += _BYPASS  # With no proxy to bypass, it does not matter whose list is hidden.
+    for file in files:
+        for name in filter(file.variables.get, names):
+            if file.is_strong and name in (*_HTTPS, agent.bundle):
+                raise ObstacleError(f"{file.path} overrides {name}: export it in place of that")
+            if file.is_projects and (file.is_strong or name not in launch.environ):
+                raise ObstacleError(f"{file.path} sets {name}: export it in place of that")
+    return network
 
 
 def commands_network(launch: Launch) -> dict[str, str]:
@@ -94,7 +98,7 @@ def _checked(
     if name is None:
         return dict(network)
     if not _is_http_proxy(network[name]):
-        raise ObstacleError(f"{name} names no http:// or https:// proxy, and we speak no SOCKS")
+        raise ObstacleError(f"{name} is no http:// or https:// URL, and run speaks no SOCKS")
     return {**network, "https_proxy": network[name]}
 
 

@@ -6,10 +6,13 @@ import logging
 import re
 import tomllib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
 
 from dotenv import dotenv_values
+
+from stallproxy.config.text import read_text
 
 _STRING: Final = r'("(?:\\.|[^"\\])*")'
 _COMMENT: Final = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -20,7 +23,7 @@ _WITH_COLON: Final = re.compile(r"^(\s*\w+):\s", re.MULTILINE)
 
 def text_of(path: Path) -> str:
     try:
-        return path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
+        return read_text(path) if path.is_file() else ""
     except OSError:
         return ""
 
@@ -45,6 +48,8 @@ def toml_of(path: Path) -> dict[str, Any]:
 
 def _loads_jsonc(text: str) -> object:
     """Agents allow comments and trailing commas."""
+    with suppress(ValueError):  # The patterns are slow, and ~/.claude.json grows to megabytes.
+        return json.loads(text)
     return json.loads(_LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text)))
 
 

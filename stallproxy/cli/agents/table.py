@@ -71,6 +71,7 @@ AGENTS: Final = {
         folder=("CLAUDE_CONFIG_DIR", ".claude"),
         strong_files=(
             "~/.claude.json",
+            ".claude.json",
             "settings.json",
             "./.claude/settings.json",
             "./.claude/settings.local.json",
