@@ -3,6 +3,7 @@
 import hmac
 from base64 import b64decode
 from contextlib import suppress
+from functools import lru_cache
 from ipaddress import ip_address
 from typing import Final
 
@@ -31,13 +32,18 @@ def check_host(headers: MultiMapping[str], settings: Settings) -> None:
     """A web page can point its own name at 127.0.0.1, but it cannot hide that name."""
     if "Host" not in headers or not is_loopback(settings.host):
         return
-    host = _host_of(f"//{headers['Host']}")
-    with suppress(ValueError):
-        ip_address(host)
-        return
-    if not is_loopback(host) and host not in (_FRIENDLY_HOST, *(settings.allowed_hosts or ())):
+    if not _is_ours(headers["Host"], settings.allowed_hosts or ()):
         message = "the request's Host is not this machine's: add it to allowed_hosts if it is yours"
         raise RejectedError(403, "forbidden", message)
+
+
+@lru_cache(maxsize=16)
+def _is_ours(authority: str, allowed_hosts: tuple[str, ...]) -> bool:
+    host = _host_of(f"//{authority}")
+    with suppress(ValueError):
+        ip_address(host)
+        return True
+    return is_loopback(host) or host in (_FRIENDLY_HOST, *allowed_hosts)
 
 
 def check_token(headers: MultiMapping[str], settings: Settings, *, or_basic: bool) -> None:
