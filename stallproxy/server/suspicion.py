@@ -10,14 +10,18 @@ from stallproxy.relay.clocks import UNLIMITED, Allowance, Clocks, Period
 
 NOTICEABLE: Final = 10.0
 """Seconds without content after which a person starts to wonder, however long the limit is."""
+_SAME_MOMENT: Final = 1.0
+"""Bytes that follow content this closely came with it, and are no keep-alive."""
+_LATE: Final = 1.25
+"""Keep-alives have stopped once a silence is this much longer than any before it."""
 
 
 class Suspicion(IntEnum):
     NONE = 0
     QUIET = 1
-    """Content has been missing for noticeably long, or for a third of the limit."""
+    """Content has been missing for noticeably long, or for a third of a limit."""
     NEAR_LIMIT = 2
-    """Two thirds of the limit have passed."""
+    """Two thirds of the wait for the timeout have passed."""
 
 
 class Reading(NamedTuple):
@@ -25,26 +29,51 @@ class Reading(NamedTuple):
     """`silence` or `progress`."""
     seconds: float
     limit: Allowance
-    suspicion: Suspicion
+    suspicion: Suspicion = Suspicion.NONE
+
+    @property
+    def left(self) -> float:
+        """Under `observe` a clock runs on past its limit."""
+        return max(self.limit.seconds - self.seconds, 0.0)
 
 
 def quiet_time(clocks: Clocks, now: float) -> float:
     """Seconds without content. In a body that is no stream, every byte counts as content."""
-    is_plain_body = clocks.allowances.progress is UNLIMITED
-    return clocks.silence(now) if is_plain_body else clocks.since_progress(now)
+    if clocks.allowances.progress is UNLIMITED:
+        return clocks.silence(now)
+    return clocks.since_progress(now)
 
 
-def read_clock(clocks: Clocks, now: float) -> Reading:
-    """The clock that will run out first, if the upstream goes on as it does now."""
-    for_silence, for_progress, period = clocks.allowances
-    silence, quiet = clocks.silence(now), quiet_time(clocks, now)
-    # While keep-alives come, the silence clock has the nearer deadline and yet never gets there.
-    is_kept_alive = silence < min(quiet / 2, for_silence.seconds / 3)
-    if is_kept_alive or for_progress.seconds - quiet < for_silence.seconds - silence:
-        clock, seconds, limit = "progress", quiet, for_progress
-    else:
-        clock, seconds, limit = "silence", silence, for_silence
-    suspicion = Suspicion.NONE
-    if period is not Period.FINISHED and (quiet >= NOTICEABLE or seconds >= limit.seconds / 3):
-        suspicion = Suspicion.NEAR_LIMIT if seconds >= limit.seconds * 2 / 3 else Suspicion.QUIET
-    return Reading(clock, seconds, limit, suspicion)
+def read_clock(clocks: Clocks, now: float, waited_before: float = 0.0) -> Reading:
+    """The clock that will run out first, if the upstream goes on as it does now.
+
+    `waited_before` is the part of the request's wait that passed before this attempt began.
+    """
+    quiet = quiet_time(clocks, now)
+    silence = Reading("silence", clocks.silence(now), clocks.allowances.silence)
+    progress = Reading("progress", quiet, clocks.allowances.progress)
+    reading = min(silence, progress, key=lambda each: each.left)
+    if _is_kept_alive(clocks, now):  # the silence clock may be nearer, but never gets there
+        reading = progress
+    return reading._replace(suspicion=_suspicion(clocks, waited_before + quiet, reading.left))
+
+
+def _is_kept_alive(clocks: Clocks, now: float) -> bool:
+    silence = clocks.silence(now)
+    if quiet_time(clocks, now) - silence < _SAME_MOMENT:
+        return False
+    longest = clocks.longest[clocks.allowances.period].silence
+    return silence < longest * _LATE + _SAME_MOMENT
+
+
+def _suspicion(clocks: Clocks, wait: float, left: float) -> Suspicion:
+    allowances = clocks.allowances
+    if allowances.period is Period.FINISHED:
+        return Suspicion.NONE
+    if wait >= 2 * left:
+        return Suspicion.NEAR_LIMIT
+    # By the shorter limit, so that the first keep-alive does not turn a row green again.
+    shorter = min(allowances.silence.seconds, allowances.progress.seconds)
+    if wait >= min(NOTICEABLE, shorter / 3):
+        return Suspicion.QUIET
+    return Suspicion.NONE

@@ -16,7 +16,7 @@ STREAM = Allowances(GAP, PROGRESS, Period.STEADY)
         pytest.param(STREAM, 0, 10, ("silence", 10, 180, QUIET), id="silent"),
         pytest.param(STREAM, 0, 120, ("silence", 120, 180, NEAR_LIMIT), id="nearly cut"),
         pytest.param(STREAM, 30, 44, ("progress", 44, 900, QUIET), id="kept alive"),
-        pytest.param(STREAM, 300, 360, ("silence", 60, 180, QUIET), id="keep-alives stopped"),
+        pytest.param(STREAM, 300, 360, ("silence", 60, 180, NEAR_LIMIT), id="keep-alives stopped"),
         pytest.param(STREAM, 800, 870, ("progress", 870, 900, NEAR_LIMIT), id="stopped late"),
         pytest.param(
             STREAM._replace(progress=Allowance(OFF, "progress_timeout")),
@@ -37,6 +37,23 @@ def test_the_clock_to_watch_when_the_last_content_came_at_zero(
     allowances, last_byte, now, expected
 ):
     clocks = Clocks(allowances, 0)
-    clocks.heard(last_byte)
+    for moment in (*range(0, last_byte, 15), last_byte):
+        clocks.heard(moment)
     clock, seconds, limit, suspicion = read_clock(clocks, now)
     assert (clock, seconds, limit.seconds, suspicion) == expected
+
+
+def test_slow_pings_keep_one_clock_and_one_colour():
+    clocks, seen = Clocks(STREAM._replace(silence=Allowance(10)), 0), set()
+    for now in range(6, 60):
+        if now % 6 == 0:
+            clocks.heard(now)
+        reading = read_clock(clocks, now + 0.9)
+        seen.add((reading.clock, reading.suspicion))
+    assert seen == {("progress", QUIET)}
+
+
+def test_the_wait_in_earlier_attempts_counts():
+    clocks = Clocks(STREAM, 0)
+    suspicions = [read_clock(clocks, 1, before).suspicion for before in (0, 30, 400)]
+    assert suspicions == [NONE, QUIET, NEAR_LIMIT]
