@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
@@ -127,15 +128,27 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 def _open_read_only(path: Path) -> sqlite3.Connection:
-    """A reader in WAL mode makes two files beside the trail, unless a writer has left them."""
+    """A reader in WAL mode makes a log and its index beside the trail, unless a writer has.
+
+    Where it cannot, their absence shows that there is no writer, so it does without locks.
+    """
     path = path.resolve()
-    options = "mode=ro"
-    may_write = os.access(
-        path.parent, os.W_OK, effective_ids=os.access in os.supports_effective_ids
-    )
-    if not may_write and not Path(f"{path}-wal").exists():
-        options += "&immutable=1"  # with no log there is no writer, and no record elsewhere
-    return sqlite3.connect(f"{path.as_uri()}?{options}", uri=True, isolation_level=None)
+    connect = partial(sqlite3.connect, uri=True, isolation_level=None)
+    address = f"{path.as_uri()}?mode=ro"
+    if _is_writable(path.parent):
+        return connect(address)
+    if not Path(f"{path}-wal").exists():
+        return connect(f"{address}&immutable=1")
+    if Path(f"{path}-shm").exists():
+        return connect(address)
+    # A backup often has the log alone. `immutable` would miss the records in it.
+    database = connect(f"{address}&vfs=unix-none")
+    database.execute("PRAGMA locking_mode = EXCLUSIVE")  # this keeps the index in memory
+    return database
+
+
+def _is_writable(folder: Path) -> bool:
+    return os.access(folder, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
 
 
 def records(database: sqlite3.Connection, since: str) -> Iterator[dict[str, Any]]:

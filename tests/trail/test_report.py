@@ -1,14 +1,18 @@
 import json
 import os
+import shutil
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
+from stallproxy.config.units import OFF
 from stallproxy.mock.server import head
 from stallproxy.trail.record import Outcome
+from stallproxy.trail.store import Writer
 from tests.chat import WHOLE, say
 from tests.trail.records import record, served, tried
 from tests.trail.test_store import read, written
@@ -173,14 +177,20 @@ def test_an_id_or_its_start_gives_the_evidence(run, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
-def test_a_trail_in_a_folder_that_cannot_be_written_is_read():
+@pytest.mark.parametrize(
+    "copied", [[], ["-wal"], ["-wal", "-shm"]], ids=["closed", "log", "killed"]
+)
+def test_a_trail_in_a_folder_that_cannot_be_written_is_read_whole(tmp_path, copied):
     with tempfile.TemporaryDirectory() as folder:  # tmp_path is closed to other users
-        path = written(Path(folder, "t.db"), record())
+        with closing(Writer(written(tmp_path / "t.db", record()), OFF)) as writer:
+            writer.write([record()] if copied else [])
+            for end in ("", *copied):
+                shutil.copy(tmp_path / f"t.db{end}", folder)
         Path(folder).chmod(0o555)
         user = os.geteuid()
         os.seteuid(user or 65534)  # root may write anywhere
         try:
-            assert len(read(path)) == 1
+            assert len(read(Path(folder, "t.db"))) == (2 if copied else 1)
         finally:
             os.seteuid(user)
 
