@@ -9,10 +9,13 @@ from time import monotonic
 
 import structlog
 
+from bench.simulator.agents import check_crowd
 from bench.simulator.cases import Case
 from bench.simulator.checks import check
 
 BATCH = 5000
+CROWD_EVERY = 50
+"""Beside its own request, each such seed also plays several agents that share an upstream."""
 
 
 def play(seeds: range) -> Counter[str]:
@@ -21,6 +24,8 @@ def play(seeds: range) -> Counter[str]:
     for seed in seeds:
         try:
             outcomes[check(seed)] += 1
+            if seed % CROWD_EVERY == 0:
+                outcomes[check_crowd(seed)] += 1
         except Exception as error:
             if not outcomes[kind := f"FAILED: {error!r}"]:
                 print(f"seed {seed}: {error!r}", flush=True)
@@ -42,6 +47,7 @@ def replay(seed: int) -> None:
     for at, line in sorted(lines, key=lambda line: line[0]):
         print(f"{at:9.2f}  {line}")
     print(check(seed))
+    print(check_crowd(seed))
 
 
 def main(requests: int, first: int) -> None:

@@ -151,13 +151,18 @@ class World:
 
     # Time
 
+    @property
+    def next_due(self) -> float:
+        return min(self._queue[0][0] if self._queue else OFF, self._timer_at)
+
     def run(self, until: float = OFF) -> None:
         """Let time pass, until the reply is over or nothing more is due."""
         for _ in range(_MAX_EVENTS):
             queued_at = self._queue[0][0] if self._queue else OFF
             due = min(queued_at, self._timer_at)
             if self.is_over or due > until or due == OFF:
-                self.now = self.now if until == OFF else until
+                if until != OFF:
+                    self.now = max(self.now, until)
                 return
             self.now = max(self.now, due)
             # At a tie, the timer and the socket each go first some of the time.

@@ -1,5 +1,6 @@
 import pytest
 
+from bench.simulator.agents import check_crowd
 from bench.simulator.cases import Case
 from bench.simulator.checks import check
 from stallproxy.config.units import OFF
@@ -11,6 +12,8 @@ from stallproxy.relay.heartbeats import Heartbeats
 from stallproxy.relay.race import Race, Result
 from stallproxy.relay.relay import Relay
 from stallproxy.relay.uptime import Uptime
+from stallproxy.upstream.kept import KeptAnswers, Question
+from stallproxy.upstream.pace import Restarts
 
 SEEDS = range(3000)
 
@@ -69,3 +72,25 @@ def test_a_planted_bug_is_caught(monkeypatch, owner, name, bug, caught_as):
     with pytest.raises(AssertionError, match=caught_as):
         for seed in SEEDS:
             check(seed)
+
+
+def test_a_kept_answer_reaches_only_the_same_request_and_only_once():
+    assert len(set(map(check_crowd, range(40)))) == 2
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "bug", "caught_as"),
+    [
+        (Question, "envelope", lambda self: b"", "another request"),
+        (Question, "content", lambda self: b"", "another request"),
+        (Question, "content", lambda self: bytes(self.body()), "did not get"),
+        (KeptAnswers, "expire", lambda self, now: None, "too late|not let go"),
+        (Restarts, "spares", lambda *_: False, "twice in a row"),
+    ],
+    ids=["ignores the key", "ignores the body", "compares bytes", "keeps for ever", "restarts"],
+)
+def test_a_planted_bug_in_restarts_is_caught(monkeypatch, owner, name, bug, caught_as):
+    monkeypatch.setattr(owner, name, bug)
+    with pytest.raises(AssertionError, match=caught_as):
+        for seed in range(100):
+            check_crowd(seed)
