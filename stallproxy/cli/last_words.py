@@ -25,6 +25,11 @@ def why_nothing_was_watched(visits: Visits, wiring: Wiring) -> list[str]:
     if wiring.interception is None:
         return ["no request came through the proxy, so nothing was watched"]
     lines = list(wiring.out_of_reach)
+    if visits.refused_for and visits.tunnelled.get(visits.refused_for) is not Doubt.REFUSED:
+        lines.append(
+            f"a client refused our certificate for {visits.refused_for}: "
+            "give it a base URL instead, with --upstream"
+        )
     unlisted = []
     for host, doubt in visits.tunnelled.items():
         if doubt is Doubt.NOT_WATCHED:

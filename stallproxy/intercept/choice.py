@@ -4,7 +4,7 @@
 2. We can tell which process holds it. Under a known agent, that process is the agent's own.
 3. The host has shown us a certificate that we trust, since the client will take our word for it.
    A host that cannot be reached passes: the connection for each request is checked in any case.
-4. The process has never refused our certificate.
+4. The process has not refused our certificate.
 """
 
 import asyncio
@@ -18,6 +18,7 @@ from yarl import URL
 from stallproxy.intercept.hosts import Hosts
 from stallproxy.intercept.outbound import Outbound, RefusedError
 from stallproxy.intercept.processes import Processes, Program
+from stallproxy.intercept.refusals import Refusals
 
 # Node's fetch gives a proxy 10 s for all of its work.
 _LONGEST_CHECK: Final = 3.0
@@ -43,7 +44,7 @@ class Choice:
         self._hosts, self._program = hosts, program
         self._processes, self._outbound = processes, outbound
         self._verified: set[URL] = set()
-        self._refusers: set[Process] = set()
+        self.refusals = Refusals()
 
     async def decide(self, origin: URL, ports: tuple[int, int]) -> set[Process] | Doubt:
         """The processes that hold the connection between these ports, if it is to be decrypted."""
@@ -54,13 +55,9 @@ class Choice:
             return Doubt.NOT_THE_AGENT if self._program else Doubt.UNKNOWN_PROCESS
         if not await self._may_vouch_for(origin):
             return Doubt.UNVERIFIED
-        if holders & self._refusers:
+        if self.refusals.include(holders):
             return Doubt.REFUSED
         return holders
-
-    def note_refusal(self, holders: set[Process]) -> None:
-        still_running = {process for process in self._refusers if process.is_running()}
-        self._refusers = still_running | holders
 
     async def _may_vouch_for(self, origin: URL) -> bool:
         if origin in self._verified:

@@ -48,7 +48,7 @@ class Destinations:
     def _new_whole_host(self, origin: URL) -> tuple[Upstream, Target]:
         configured = self._at(origin)
         upstream = configured[-1] if configured else self._upstream_at(origin)
-        return upstream, Target(origin)
+        return upstream, Target(origin, is_transparent=True)
 
 
 def _narrowest_first(upstream: Upstream) -> tuple[int, bool]:
@@ -57,7 +57,8 @@ def _narrowest_first(upstream: Upstream) -> tuple[int, bool]:
 
 def _keyless_targets(upstream: Upstream) -> list[Target]:
     _, *fallbacks = targets_of(upstream)
-    return [Target(upstream.url.with_user(None).with_query(None)), *fallbacks]
+    url = upstream.url.with_user(None).with_query(None)
+    return [Target(url, is_transparent=True), *fallbacks]
 
 
 def _path_under(base: URL, path: str) -> str | None:

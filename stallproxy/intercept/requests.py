@@ -20,6 +20,7 @@ from stallproxy.dialects import dialect_for_path
 from stallproxy.dialects.plain import Plain
 from stallproxy.intercept.destinations import Destinations
 from stallproxy.intercept.passthrough import pass_through
+from stallproxy.intercept.refusals import Reaction
 from stallproxy.intercept.visits import Visits
 from stallproxy.server.peer import Peer
 from stallproxy.server.proxy import Proxy, listening_for
@@ -36,8 +37,8 @@ class Guest(Peer):
         super().__init__(behind, timeout)
         self.origin = origin
         """None for plain HTTP, where each request names its own."""
-        self.has_asked = False
-        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.reaction: asyncio.Future[Reaction] = asyncio.get_running_loop().create_future()
+        """The first thing that the client does."""
         self._received = received
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -47,8 +48,12 @@ class Guest(Peer):
             self.data_received(received)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.closed.set_result(None)
+        self.note(Reaction.HUNG_UP)
         super().connection_lost(exc)
+
+    def note(self, reaction: Reaction) -> None:
+        if not self.reaction.done():
+            self.reaction.set_result(reaction)
 
 
 class Requests:
@@ -89,7 +94,7 @@ class Requests:
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
         assert http.transport is not None
         guest = cast(Guest, http.transport.get_protocol())
-        guest.has_asked = True
+        guest.note(Reaction.ASKED)
         url = _url_of(http, guest.origin)
         if url is None:
             return web.Response(status=400, text="stallproxy: the request names no usable URL\n")

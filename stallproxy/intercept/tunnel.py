@@ -3,8 +3,6 @@
 1. It listens on loopback only, and does nothing for a connection that lacks the password.
 2. A `CONNECT` is decrypted if `Choice` says so. Otherwise its bytes are carried as they are.
 3. Any other request names a whole URL, and is relayed unwatched.
-4. A client that fails our handshake, or hangs up after it without a request, has refused our
-   certificate. Not all of them say so: Node resets the connection, and git closes it.
 """
 
 import asyncio
@@ -12,6 +10,7 @@ import hmac
 import re
 import secrets
 import socket
+import ssl
 from collections.abc import Coroutine
 from contextlib import closing, suppress
 from http import HTTPStatus
@@ -22,6 +21,7 @@ from yarl import URL
 from stallproxy.intercept.authority import Authority
 from stallproxy.intercept.choice import Choice, Doubt
 from stallproxy.intercept.outbound import Outbound, RefusedError, credentials
+from stallproxy.intercept.refusals import Reaction
 from stallproxy.intercept.requests import Requests
 from stallproxy.intercept.streams import Plain, Stream, pipe, read_head
 from stallproxy.intercept.visits import Visits
@@ -32,7 +32,7 @@ _HEAD_TIMEOUT: Final = 30.0
 # As long as Linux tries by itself, so that the client's own limit comes first.
 _CONNECT_TIMEOUT: Final = 130.0
 # A client that waits longer than this had only opened the connection in advance.
-_REFUSES_WITHIN: Final = 2.0
+_REACTS_WITHIN: Final = 2.0
 _ESTABLISHED: Final = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _CONNECT: Final = re.compile(rb"CONNECT (?P<target>([\w.-]{1,254}|\[[\da-fA-F:.]+\]):\d+) HTTP/")
 _CREDENTIALS: Final = re.compile(rb"\r\nProxy-Authorization:[ \t]*Basic +(\S+)", re.IGNORECASE)
@@ -108,22 +108,23 @@ class Tunnel:
         if isinstance(holders, Doubt):
             self._visits.note_tunnelled(origin, holders)
             await self._carry(client, origin, early)
-            return
-        is_accepted = await self._decrypt(client, origin)
-        if not is_accepted:
-            self._choice.note_refusal(holders)
-            self._visits.note_tunnelled(origin, Doubt.REFUSED)
+        elif reaction := await self._decrypt(client, origin):
+            self._choice.refusals.note(holders, reaction)
+            if self._choice.refusals.include(holders):
+                self._visits.note_refusal(origin)
 
-    async def _decrypt(self, client: Plain, origin: URL) -> bool:
-        """Whether the client accepts our certificate. The connection goes on after the return."""
+    async def _decrypt(self, client: Plain, origin: URL) -> Reaction | None:
+        """The connection goes on after this has returned."""
         context = self._authority.context_for(origin.raw_host)
         await client.send(_ESTABLISHED)
         try:
             guest = await self._requests.serve_decrypted(client.hand_over(), context, origin)
-        except OSError:
-            return False
-        await asyncio.wait([guest.closed], timeout=_REFUSES_WITHIN)
-        return guest.has_asked or not guest.closed.done()
+        except (ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError):
+            return Reaction.HUNG_UP
+        except ssl.SSLError:
+            return Reaction.OBJECTED
+        await asyncio.wait([guest.reaction], timeout=_REACTS_WITHIN)
+        return guest.reaction.result() if guest.reaction.done() else None
 
     async def _carry(self, client: Plain, origin: URL, early: bytes) -> None:
         try:

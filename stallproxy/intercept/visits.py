@@ -16,6 +16,8 @@ class Visits:
         self.watched: list[str] = []
         """Those that got a request over a decrypted connection."""
         self.tunnelled: dict[str, Doubt] = {}
+        self.refused_for: str | None = None
+        """The last one for which a client refused our certificate."""
 
     def for_the_page(self) -> Hosts:
         return Hosts(watched=sorted(self.watched), tunnelled=sorted(self.tunnelled))
@@ -25,6 +27,10 @@ class Visits:
         if host not in self.watched and len(self.watched) < _MAX_HOSTS:
             self.watched.append(host)
             structlog.get_logger().info("decrypted", host=host)
+
+    def note_refusal(self, origin: URL) -> None:
+        self.refused_for = origin.raw_host
+        structlog.get_logger().warning("a client refused our certificate", host=origin.raw_host)
 
     def note_tunnelled(self, origin: URL, doubt: Doubt) -> None:
         host = str(origin.raw_host)

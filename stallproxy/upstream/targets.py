@@ -71,6 +71,8 @@ class Target:
     """It is not the origin that the client's keys are for."""
     api_key: str | None = field(default=None, repr=False)
     model: str | None = None
+    is_transparent: bool = False
+    """The client chose this very address, so no loop is possible and we add no `Via`."""
     name: str = field(init=False)
     """The URL as it may be shown."""
 
@@ -90,7 +92,8 @@ class Target:
     def outgoing(self, incoming: Incoming, via: str, body: bytes | None = None) -> Outgoing:
         """`body` takes the place of the client's."""
         headers = self._headers(incoming)
-        headers.add("Via", via)
+        if not self.is_transparent:
+            headers.add("Via", via)
         if incoming.request.wants_stream:
             headers["Accept-Encoding"] = "identity"
         if body:  # under the same key, the server would refuse another request or replay the first

@@ -81,7 +81,7 @@ class Intercepted:
         self.interceptor.lead_here(environ)
         self.environ, self.url = environ, URL(environ["HTTPS_PROXY"])
         self.trust = trusting(environ["SSL_CERT_FILE"])
-        self.tunnelled = seen.tunnelled
+        self.seen, self.tunnelled = seen, seen.tunnelled
         return self
 
     def at(self, path=chat.PATH, host=WATCHED):

@@ -6,11 +6,13 @@ import sys
 from pathlib import Path
 
 import aiohttp
+import psutil
 import pytest
 import trustme
 
 from stallproxy.intercept.choice import Doubt
 from stallproxy.intercept.processes import Processes, Program
+from stallproxy.intercept.refusals import Reaction, Refusals
 from tests import chat
 from tests.intercept.rig import OTHER, WATCHED, trusting
 from tests.rig import closed_port, until
@@ -77,12 +79,39 @@ async def test_so_is_one_that_hangs_up_without_a_request(tunnel):
     proxy = await tunnel()
     _, writer = await proxy.open_decrypted()
     writer.close()
-    await until(lambda: proxy.tunnelled)
+    await until(lambda: proxy.seen.refused_for)
     assert not (await proxy.ask()).was_watched
 
 
-async def test_but_not_one_that_had_opened_the_connection_in_advance(tunnel, monkeypatch):
-    monkeypatch.setattr("stallproxy.intercept.tunnel._REFUSES_WITHIN", 0.01)
+@pytest.mark.parametrize(
+    ("reactions", "is_refusal"),
+    [
+        ("HUNG_UP", True),
+        ("HUNG_UP ASKED", False),
+        ("ASKED HUNG_UP HUNG_UP ASKED HUNG_UP HUNG_UP", False),
+        ("ASKED HUNG_UP HUNG_UP HUNG_UP", True),
+        ("ASKED OBJECTED ASKED", True),
+    ],
+)
+def test_a_cancelled_request_is_told_from_a_refusal(reactions, is_refusal):
+    refusals, holders = Refusals(), {psutil.Process()}
+    for name in reactions.split():
+        refusals.note(holders, Reaction[name])
+    assert refusals.include(holders) is is_refusal
+    assert not refusals.include({psutil.Process().parent()})
+
+
+async def test_a_process_that_cancels_a_request_stays_watched(tunnel):
+    proxy = await tunnel()
+    await proxy.ask()
+    _, writer = await proxy.open_decrypted()
+    writer.close()
+    await until(lambda: not proxy.interceptor.tunnel.is_in_use)
+    assert (await proxy.ask()).was_watched
+
+
+async def test_and_so_does_one_that_had_opened_the_connection_in_advance(tunnel, monkeypatch):
+    monkeypatch.setattr("stallproxy.intercept.tunnel._REACTS_WITHIN", 0.01)
     proxy = await tunnel()
     _, writer = await proxy.open_decrypted()
     await asyncio.sleep(0.05)

@@ -27,7 +27,7 @@ async def test_a_model_request_is_mended_and_any_other_leaves_no_record(tunnel):
         assert await model.read() == chat.WHOLE
     (record,) = await until(lambda: proxy.records)
     assert (record.outcome, record.upstream) == ("recovered", f"https://{WATCHED}:{proxy.port}")
-    assert "Via" not in proxy.visits[0].http.headers
+    assert not any("Via" in visit.http.headers for visit in proxy.visits)
 
 
 async def test_any_other_has_no_timeout_and_no_heartbeat(tunnel):
