@@ -24,7 +24,7 @@ class Wired:
         self.before = (list(launch.argv), dict(launch.environ))
         self.wiring = plan(given, launch, names)
         self.wiring.connect(launch, URL(PROXY))
-        del launch.environ["STALLPROXY_URL"]
+        launch.environ.pop("STALLPROXY_URL", None)
         self.argv, self.environ = launch.argv, launch.environ
         self.warnings = "\n".join(given.warnings)
 

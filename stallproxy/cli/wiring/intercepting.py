@@ -67,7 +67,7 @@ def for_agent(given: Given, launch: Launch, agent: Agent) -> Wiring:
         network.check_obstacles(agent, launch, its_files)
     except network.ObstacleError as error:
         given.warnings.append(f"{launch.name} goes unwatched: {error}")
-        return Wiring(own.config({}))
+        return Wiring(own.config({}), is_left_alone=True)
     variables = (*VARIABLES, *agent.base_variables)
     plain = [name for name in variables if _is_plain_http(launch.environ.get(name, ""))]
     wiring = to_present_values(own, launch, plain)
@@ -81,7 +81,8 @@ def for_agent(given: Given, launch: Launch, agent: Agent) -> Wiring:
             upstream_at=partial(_upstream_at, given),
         )
     except network.ObstacleError as error:
-        how = "is not intercepted" if wiring.leads else "goes unwatched"
+        wiring.is_left_alone = not wiring.leads
+        how = "goes unwatched" if wiring.is_left_alone else "is not intercepted"
         given.warnings.append(f"{launch.name} {how}: {error}")
         return wiring
     wiring.agent = agent

@@ -35,12 +35,16 @@ class Wiring:
     interception: Interception | None = None
     agent: Agent | None = None
     """The known agent, if it is intercepted."""
+    is_left_alone: bool = False
+    """The command gets nothing from us. Even NO_PROXY could hide what its files say."""
     chose_profile: bool = False
     out_of_reach: list[str] = field(default_factory=list)
     """A line for each base URL that we found and cannot watch."""
 
     def connect(self, launch: Launch, proxy: URL) -> None:
         """Change the command, but for the variables that the interceptor itself sets."""
+        if self.is_left_alone:
+            return
         environ = launch.environ
         environ["STALLPROXY_URL"] = str(proxy)
         for lead in self.leads:
