@@ -7,9 +7,11 @@ import struct
 from contextlib import suppress
 from functools import partial
 
+import pytest
 import trustme
 
 WAYS = ["plain", "tls", "http_proxy", "https_proxy"]
+every_way = pytest.mark.parametrize("way", WAYS, indirect=True)
 
 
 class Authority:

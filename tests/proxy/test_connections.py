@@ -9,7 +9,7 @@ import pytest
 from stallproxy.mock.server import Then, head
 from stallproxy.upstream import sockets
 from tests.chat import PATH, REQUEST, WHOLE, say
-from tests.rig import HEALTHY, SHORT, until
+from tests.rig import HEALTHY, SHORT, launched, until
 
 pytestmark = pytest.mark.both_loops
 BODY = json.dumps(REQUEST).encode()
@@ -77,3 +77,16 @@ async def test_a_drain_that_ends_resets_a_slow_http_1_0_client(rig, monkeypatch,
 async def test_a_whole_body_still_ends_cleanly_for_http_1_0(rig):
     reply = await (await rig(HEALTHY)).raw(post().replace(b"HTTP/1.1", b"HTTP/1.0") + BODY)
     assert reply.endswith(WHOLE)
+
+
+@pytest.mark.extra
+@pytest.mark.parametrize("way", ["plain"], indirect=True)
+async def test_a_killed_proxy_resets_an_http_1_0_client(rig, tmp_path):
+    mock = await rig.serve([head(), say("Half"), Then.FREEZE])
+    async with launched(tmp_path, "--upstream", mock.url) as (process, proxy):
+        reader, writer = await asyncio.open_connection(proxy.url.host, proxy.url.port)
+        writer.write(post().replace(b"HTTP/1.1", b"HTTP/1.0") + BODY)
+        await reader.readuntil(say("Half"))
+        process.kill()
+        with pytest.raises(ConnectionResetError):
+            await reader.read()

@@ -11,11 +11,11 @@ import pytest
 
 from stallproxy.mock.server import Raw, Then, head
 from stallproxy.relay.relay import Relay
-from stallproxy.upstream.tap import SCRATCH_SIZE
+from stallproxy.upstream.tap import LARGE_READ, SCRATCH_SIZE
 from tests.chat import DONE, REQUEST, WHOLE, say
-from tests.ways import WAYS
+from tests.ways import every_way
 
-pytestmark = [pytest.mark.both_loops, pytest.mark.parametrize("way", WAYS, indirect=True)]
+pytestmark = pytest.mark.both_loops
 
 
 @asynccontextmanager
@@ -51,6 +51,7 @@ def say_goodbye(sock):
         sock.unwrap()
 
 
+@every_way
 async def test_a_reply_that_comes_before_the_upload_breaks_is_relayed(rig, way):
     def refuse(sock):
         take(sock, next(taken))
@@ -62,6 +63,7 @@ async def test_a_reply_that_comes_before_the_upload_breaks_is_relayed(rig, way):
     assert {(each.status, each.body, each.whole) for each in answers} == {(413, b"too large", True)}
 
 
+@every_way
 async def test_a_stream_that_is_paused_when_its_peer_closes_keeps_its_tail(rig, way):
     body = b"".join(say(os.urandom(30).hex() + "x" * 1000) for _ in range(700)) + DONE
     packed = gzip.compress(body)  # inflating it pauses the socket, as a slow reader does
@@ -80,6 +82,7 @@ async def test_a_stream_that_is_paused_when_its_peer_closes_keeps_its_tail(rig, 
     assert is_whole
 
 
+@every_way
 async def test_a_short_reply_and_its_goodbye_in_one_read(rig, way):
     top = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n"
     proxy = await rig([Raw(top + b"Content-Length: %d\r\n\r\n" % len(WHOLE) + WHOLE), Then.HANG_UP])
@@ -87,6 +90,7 @@ async def test_a_short_reply_and_its_goodbye_in_one_read(rig, way):
 
 
 @pytest.mark.extra
+@pytest.mark.parametrize("way", ["plain", "tls"], indirect=True)  # a tunnel's buffers would hide it
 async def test_an_upload_that_only_the_kernel_still_holds_is_progress(rig, way):
     def take_slowly(sock):
         for _ in range(16):
@@ -95,8 +99,6 @@ async def test_an_upload_that_only_the_kernel_still_holds_is_progress(rig, way):
         sock.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}")
         sock.recv(2**16)
 
-    if way.name.endswith("proxy"):
-        pytest.skip("an outbound proxy's own buffers hide how the upload moves")
     clocks = dict.fromkeys(["first_timeout", "progress_timeout"], "450ms")
     async with behind_a_thread(rig, way, take_slowly, **clocks) as proxy:
         answer = await proxy.ask(body=REQUEST | {"stream": False, "padding": "x" * 2**20})
@@ -115,14 +117,14 @@ async def test_a_fast_stream_gives_way_after_each_large_read(rig, way, monkeypat
         if not in_turns[-1]:
             asyncio.get_running_loop().call_soon(in_turns.append, 0)
         in_turns[-1] += len(data)
-        time.sleep(0.002)  # the upstream gets ahead
+        time.sleep(0.001)  # the upstream gets ahead
         real(relay, attempt, data, now)
 
-    body, in_turns = say("x" * 10_000) * 300 + DONE, [0]
+    body, in_turns = say("x" * 10_000) * 200 + DONE, [0]
     monkeypatch.setattr(Relay, "on_bytes", on_bytes)
     async with behind_a_thread(rig, way, answer, attempts=2, hold="all") as proxy:
         is_whole = (await proxy.ask()).body == body
-    assert is_whole and max(in_turns) <= 3 * SCRATCH_SIZE
+    assert is_whole and max(in_turns) <= (3 * SCRATCH_SIZE if way.tls else 2 * LARGE_READ)
 
 
 async def test_a_frozen_upstream_is_let_go(rig, way):

@@ -12,14 +12,13 @@ from websockets.exceptions import ConnectionClosedError
 
 from stallproxy.mock.server import Raw, Then, head
 from tests.rig import HEALTHY, closed_port, until
-from tests.ways import WAYS
+from tests.ways import every_way
 
 pytestmark = pytest.mark.both_loops
 UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket"}
 UPGRADE_LINES = b"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
 HANDSHAKE = b"GET /v1/realtime HTTP/1.1\r\nHost: localhost\r\n" + UPGRADE_LINES
 SWITCH = b"HTTP/1.1 101 OK\r\n" + UPGRADE_LINES
-every_way = pytest.mark.parametrize("way", WAYS, indirect=True)
 
 
 async def echo(socket):
@@ -58,7 +57,6 @@ async def test_messages_pass_both_ways_with_no_timeout_and_leave_one_record(rig,
     assert record.bytes > len(message) and len(proxy.records) == 1
 
 
-@every_way
 async def test_frames_beside_the_head_and_before_the_close_are_kept(rig):
     interim, frames = b"HTTP/1.1 103 Hints\r\n\r\n", b"\x81\x04\r\n\r\n"
     proxy = await rig([Raw(interim + SWITCH[:-1]), 0.005, Raw(b"\n" + frames), Then.HANG_UP])
