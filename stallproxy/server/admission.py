@@ -10,7 +10,7 @@ from aiohttp import web
 from multidict import MultiMapping
 from yarl import URL
 
-from stallproxy.config.overrides import HEADERS, policy_with, read_overrides
+from stallproxy.config.overrides import policy_with, read_overrides
 from stallproxy.config.policy import Policy
 from stallproxy.config.settings import Settings
 from stallproxy.config.upstreams import Config
@@ -80,7 +80,7 @@ async def admit(
         user_agent=http.headers.get("User-Agent", ""),
     )
     settings = mount.upstream.settings_for(request.model)
-    hint_at_headers(http.headers, settings, HEADERS)
+    hint_at_headers(http.headers, settings)
     targets = _allowed(targets, http.headers, settings)
     portable = len(targets) > 1 and _is_portable(http, request, plain)
     incoming = Incoming(

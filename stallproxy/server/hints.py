@@ -19,7 +19,7 @@ _SETTINGS: Final = {header: name for name, header in HEADERS.items()} | {
 _ABOUT_RETRIES: Final = ("attempts", "hold", "race_after")
 
 
-def hint_at_headers(headers: MultiMapping[str], settings: Settings, _: object = None) -> None:
+def hint_at_headers(headers: MultiMapping[str], settings: Settings) -> None:
     """Call it once the values have been checked, with the settings that they would override."""
     for name in headers:
         if not name.lower().startswith(OWN_HEADER_PREFIX):
