@@ -54,10 +54,7 @@ class Routes:
         hosts: Callable[[], Hosts] | None = None,
     ) -> None:
         self._settings = config.settings
-        self._upstreams = [
-            msgspec.convert(describe_upstream(each), view.Upstream)
-            for each in config.upstreams.values()
-        ]
+        self._upstreams = [describe_upstream(each) for each in config.upstreams.values()]
         self._history = history
         self._metrics = metrics
         self._streams = streams

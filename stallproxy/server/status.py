@@ -1,66 +1,126 @@
 """What `/_stallproxy/streams` and the status page are told about the present."""
 
 from collections.abc import Iterable
-from typing import Any
+from http import HTTPStatus
+
+from msgspec.structs import replace
 
 from stallproxy.config.units import OFF, millis
 from stallproxy.config.upstreams import Upstream
-from stallproxy.relay.relay import Relay
+from stallproxy.relay.attempt import Attempt
+from stallproxy.relay.clocks import Period
+from stallproxy.relay.observed import ObservedAttempt
+from stallproxy.relay.relay import Relay, State
 from stallproxy.server.recording import Recording
-from stallproxy.server.suspicion import Reading, Suspicion, read_clock
+from stallproxy.server.suspicion import Suspicion, is_plain_body, quiet_time, read_clock
+from stallproxy.trail import view
 from stallproxy.trail.record import OpenRequest, clip
 from stallproxy.upstream.forwarding import public
 
 
-def describe_upstream(upstream: Upstream) -> dict[str, Any]:
-    return {
-        "prefix": upstream.prefix,
-        "url": public(upstream.url),
-        "fallbacks": [public(each.url) for each in upstream.settings.fallbacks or ()],
-        "observe": upstream.settings.observe,
-        "race_after": upstream.race_delays,
-    }
+def describe_upstream(upstream: Upstream) -> view.Upstream:
+    return view.Upstream(
+        prefix=upstream.prefix,
+        url=public(upstream.url),
+        fallbacks=[public(each.url) for each in upstream.settings.fallbacks or ()],
+        observe=upstream.settings.observe,
+        race_after=list(upstream.race_delays),
+    )
 
 
 def open_requests(recordings: Iterable[Recording], now: float) -> list[OpenRequest]:
     """The most suspicious comes first, and otherwise the oldest."""
+    return sorted((_so_far(each, now) for each in recordings), key=_rank, reverse=True)
 
-    def rank(request: OpenRequest) -> tuple[int, float, int]:
-        suspicion = Suspicion[request.suspicion.upper()]
-        used = request.clock_ms / (request.clock_limit_ms or OFF) if suspicion else 0
-        return suspicion, used, request.elapsed_ms
 
-    return sorted((_so_far(each, now) for each in recordings), key=rank, reverse=True)
+def _rank(request: OpenRequest) -> tuple[int, int]:
+    suspicion = Suspicion[request.suspicion.upper()]
+    if suspicion is Suspicion.NONE:
+        return suspicion, request.elapsed_ms  # the waits of healthy streams would shuffle them
+    return suspicion, request.wait_ms
 
 
 def _so_far(recording: Recording, now: float) -> OpenRequest:
-    relay = recording.relay
-    live = relay.attempts.leader.clocks if relay and not relay.attempts.leader.ending else None
-    reading: Reading | None = read_clock(live, now) if live else None
-    retry_in = _limit(max(relay.retry_at - now, 0)) if relay else None
-    idle = Suspicion.NONE if retry_in is None else Suspicion.QUIET
-    return OpenRequest(
+    is_websocket = recording.status == HTTPStatus.SWITCHING_PROTOCOLS
+    request = OpenRequest(
         request_id=recording.request_id,
         path=clip(recording.path) or "",
         model=clip(recording.model),
-        upstream=relay.attempts.leader.route.name if relay else None,
-        phase=_phase(relay) if relay else "receiving",
-        attempts=len(relay.attempts) if relay else 0,
-        silence_ms=millis(live.silence(now)) if live else 0,
-        limit_ms=_limit(live.allowances.silence.seconds) if live else None,
-        elapsed_ms=millis(now - recording.began),
         client=recording.client,
-        clock=reading.clock if reading else None,
-        clock_ms=millis(reading.seconds) if reading else 0,
-        clock_limit_ms=_limit(reading.limit.seconds) if reading else None,
-        suspicion=(reading.suspicion if reading else idle).name.lower(),
-        backup=bool(relay and relay.race.backup),
-        retry_in_ms=retry_in,
-        tries=tuple(recording.try_of(each, relay, now) for each in relay.attempts) if relay else (),
+        phase="websocket" if is_websocket else "receiving",
+        elapsed_ms=millis(now - recording.began),
+    )
+    relay = recording.relay
+    if relay is None:
+        return request
+    request = replace(
+        request,
+        upstream=relay.attempts.leader.route.name,
+        phase=_phase(relay),
+        attempts=len(relay.attempts),
+        backup=relay.race.backup is not None,
+        tries=tuple(recording.try_of(each, relay, now) for each in relay.attempts),
+    )
+    if relay.state is State.PLANNED:
+        return replace(
+            request,
+            suspicion=Suspicion.QUIET.name.lower(),
+            wait_ms=millis(now - _last_content(relay.attempts.leaders)),
+            retry_in_ms=_finite(max(relay.retry_at - now, 0)),
+        )
+    if relay.attempts.leader.ending:
+        return request
+    return _with_clocks(request, relay, now)
+
+
+def _with_clocks(request: OpenRequest, relay: Relay, now: float) -> OpenRequest:
+    leader = relay.attempts.leader
+    clocks = leader.clocks
+    waited_before = _wait_before_leader(relay)
+    reading = read_clock(clocks, now, waited_before)
+    request = replace(
+        request,
+        silence_ms=millis(clocks.silence(now)),
+        limit_ms=_finite(clocks.allowances.silence.seconds),
+        clock=reading.clock,
+        clock_ms=millis(reading.seconds),
+        clock_limit_ms=_finite(reading.limit.seconds),
+        suspicion=reading.suspicion.name.lower(),
+        wait_ms=millis(waited_before + quiet_time(clocks, now)),
+    )
+    if relay.reply.paused or clocks.allowances.period is Period.FINISHED:
+        return request  # no fault is on its way
+    if isinstance(leader, ObservedAttempt):
+        return replace(request, after_timeout="nothing")
+    backup_in = max(relay.backup_due(now) - now, 0)
+    return replace(
+        request,
+        backup_in_ms=millis(backup_in) if backup_in < reading.left else None,
+        after_timeout=relay.after_timeout(now),
     )
 
 
-def _limit(seconds: float) -> int | None:
+def _wait_before_leader(relay: Relay) -> float:
+    """The request's wait goes on through a new attempt, until that one has content."""
+    *earlier, leader = relay.attempts.leaders
+    if not earlier or _is_answering(leader):
+        return 0.0
+    return max(leader.began - _last_content(earlier), 0.0)
+
+
+def _last_content(ended: list[Attempt]) -> float:
+    """When the last of these attempts' content came, or else when the first of them began."""
+    moments = [
+        each.ended - quiet_time(each.clocks, each.ended) for each in ended if each.has_content
+    ]
+    return max(moments, default=ended[0].began)
+
+
+def _is_answering(attempt: Attempt) -> bool:
+    return attempt.has_content or is_plain_body(attempt.clocks)
+
+
+def _finite(seconds: float) -> int | None:
     return None if seconds == OFF else millis(seconds)
 
 
@@ -74,4 +134,4 @@ def _phase(relay: Relay) -> str:
         return "waiting_for_headers" if attempt.is_connected else "connecting"
     if attempt.watch and attempt.watch.finished:
         return "finished"
-    return "waiting_for_content" if attempt.watch and not attempt.has_content else "streaming"
+    return "streaming" if _is_answering(attempt) else "waiting_for_content"

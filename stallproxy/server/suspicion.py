@@ -37,9 +37,14 @@ class Reading(NamedTuple):
         return max(self.limit.seconds - self.seconds, 0.0)
 
 
+def is_plain_body(clocks: Clocks) -> bool:
+    """The body is no stream, so every byte of it counts as content."""
+    return clocks.allowances.progress is UNLIMITED
+
+
 def quiet_time(clocks: Clocks, now: float) -> float:
-    """Seconds without content. In a body that is no stream, every byte counts as content."""
-    if clocks.allowances.progress is UNLIMITED:
+    """Seconds without content."""
+    if is_plain_body(clocks):
         return clocks.silence(now)
     return clocks.since_progress(now)
 

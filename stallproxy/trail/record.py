@@ -99,29 +99,29 @@ class OpenRequest(msgspec.Struct, frozen=True, kw_only=True):
     request_id: str
     path: str
     model: str | None
-    upstream: str | None
+    upstream: str | None = None
     phase: str
-    attempts: int
-    silence_ms: int
-    limit_ms: int | None
+    attempts: int = 0
+    silence_ms: int = 0
+    limit_ms: int | None = None
     elapsed_ms: int
     client: str | None
-    clock: str | None
+    clock: str | None = None
     """The clock that will run out first: `silence` or `progress`."""
-    clock_ms: int
-    clock_limit_ms: int | None
-    suspicion: str
+    clock_ms: int = 0
+    clock_limit_ms: int | None = None
+    suspicion: str = "none"
     """`none`, `quiet` or `near_limit`."""
-    backup: bool
+    backup: bool = False
     """A backup is live."""
-    retry_in_ms: int | None
+    retry_in_ms: int | None = None
     wait_ms: int = 0
     """How long the request has been without content, through all its attempts."""
     backup_in_ms: int | None = None
     """When a backup starts, if no content comes."""
     after_timeout: str | None = None
     """What follows if the clock runs out: `retry`, `backup`, `error`, or `nothing` if observed."""
-    tries: tuple[Try, ...]
+    tries: tuple[Try, ...] = ()
 
 
 class Hosts(msgspec.Struct, frozen=True):

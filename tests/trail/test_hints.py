@@ -3,6 +3,8 @@ from multidict import CIMultiDict
 
 from stallproxy.config.settings import Settings
 from stallproxy.server.hints import hint_at_headers
+from tests.chat import WHOLE
+from tests.rig import HEALTHY
 
 
 def hints(logs, header, value, settings):
@@ -43,3 +45,9 @@ def test_a_header_that_does_nothing_gets_a_hint(logs, header, value, settings, w
 )
 def test_one_that_works_gets_none(logs, header, value, settings):
     assert hints(logs, header, value, settings) == []
+
+
+async def test_the_request_is_served_all_the_same(rig, logs):
+    proxy = await rig(HEALTHY)
+    assert (await proxy.ask(headers={"X-Stallproxy-Attempts": "9"})).body == WHOLE
+    assert [line["event"] for line in logs] == ["hint"]

@@ -16,6 +16,7 @@ STALL = [head(), say("a"), Then.FREEZE]
     ("script", "phase", "limit"),
     [
         ([Then.FREEZE], "waiting_for_headers", 20_000),
+        ([head(), Then.FREEZE], "waiting_for_content", 20_000),
         ([head(), ROLE, Then.FREEZE], "waiting_for_content", 20_000),
         (STALL, "streaming", 9000),
         ([head(), say("a"), STOP, Then.FREEZE], "finished", None),
@@ -70,6 +71,40 @@ async def test_a_stream_that_awaits_its_retry_comes_before_an_older_healthy_one(
         ("none", "silence"),
     ]
     asking.cancel()
+
+
+@pytest.mark.parametrize(
+    ("settings", "after_timeout", "has_backup"),
+    [
+        ({}, "error", False),
+        ({"observe": True}, "nothing", False),
+        ({"attempts": 2, "race_after": "15s"}, "retry", True),
+        ({"attempts": 2, "race_after": "25s"}, "retry", False),
+    ],
+)
+async def test_what_comes_next(rig, settings, after_timeout, has_backup):
+    proxy = await rig([Then.FREEZE], **settings)
+    asking = asyncio.create_task(proxy.ask())
+    await until(lambda: proxy.visits)
+    (stream,) = await streams_when(proxy, bool)
+    assert (stream["after_timeout"], bool(stream["backup_in_ms"])) == (after_timeout, has_backup)
+    asking.cancel()
+
+
+async def test_a_requests_wait_goes_on_through_a_retry(rig):
+    proxy = await rig([head(), 0.2, DONE], [Then.FREEZE], attempts=2)
+    asking = asyncio.create_task(proxy.ask())
+    (stream,) = await streams_when(proxy, lambda listed: listed and listed[0]["attempts"] == 2)
+    assert stream["wait_ms"] >= stream["clock_ms"] + 190
+    asking.cancel()
+
+
+async def test_only_the_icon_of_the_upstreams_own_page_is_forwarded(rig):
+    proxy = await rig([head(404)])
+    for headers in ({}, {"Referer": f"{proxy.url}/_stallproxy/metrics"}):
+        assert (await proxy.get("/favicon.ico", headers=headers)).status == 204
+    assert (proxy.visits, proxy.records) == ([], [])
+    assert (await proxy.get("/favicon.ico", headers={"Referer": f"{proxy.url}/"})).status == 404
 
 
 async def test_the_same_problems_are_picked_live_and_from_the_trail(rig, tmp_path):
