@@ -5,7 +5,6 @@ With a request's id, tell that request's story, in words that can be sent to its
 
 import argparse
 import json
-import os
 import sqlite3
 import sys
 import time
@@ -17,8 +16,9 @@ from typing import Any, Final
 import msgspec
 
 from stallproxy.cli.output import print_lines
+from stallproxy.config.flags import add_flags
 from stallproxy.config.settings import SettingsError
-from stallproxy.config.sources import add_flags, gather
+from stallproxy.config.sources import gather
 from stallproxy.config.units import OFF, parse_duration
 from stallproxy.trail import store
 from stallproxy.trail.evidence import evidence
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    given = gather(arguments, os.environ, Path(".env"))
+    given = gather(arguments)
     given.print_warnings()
     path = given.only("trail").trail_path
     if path is None:

@@ -24,8 +24,9 @@ from stallproxy.cli.serve import racing_notice
 from stallproxy.cli.serving import serve
 from stallproxy.cli.wiring.plan import plan
 from stallproxy.cli.wiring.wiring import Wiring
+from stallproxy.config.flags import add_flags
 from stallproxy.config.settings import SettingsError, expanded
-from stallproxy.config.sources import Given, add_flags, gather
+from stallproxy.config.sources import Given, gather
 from stallproxy.server.routes import PREFIX
 
 _MAX_LOG_SIZE: Final = 16 * 2**20
@@ -84,7 +85,7 @@ def _command(arguments: argparse.Namespace) -> list[str]:
 
 
 def _given(arguments: argparse.Namespace) -> Given:
-    given = gather(arguments, os.environ, Path(".env"))
+    given = gather(arguments)
     for name, value in _FOR_ONE_COMMAND.items():
         if not getattr(arguments, name):
             given.values.pop(name, None)

@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import os
 from contextlib import suppress
-from pathlib import Path
 
 import structlog
 from yarl import URL
@@ -12,7 +11,8 @@ from yarl import URL
 from stallproxy import __version__
 from stallproxy.cli import loop
 from stallproxy.config.addresses import is_loopback
-from stallproxy.config.sources import add_flags, gather
+from stallproxy.config.flags import add_flags
+from stallproxy.config.sources import gather
 from stallproxy.config.units import format_duration
 from stallproxy.config.upstreams import Config, Upstream
 from stallproxy.server.proxy import Proxy
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    given = gather(arguments, os.environ, Path(".env"))
+    given = gather(arguments)
     config = given.config()
     settings = config.settings
     log = Log(level=settings.log_level, style=settings.log_format)

@@ -1,9 +1,10 @@
 """Reading `stallproxy.toml` into text values. `Settings` judges the values themselves."""
 
 import json
+import os
 import re
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -47,7 +48,7 @@ class ConfigFile:
     models: dict[str, Section] = field(default_factory=dict)
 
 
-def read_config(chosen: str | None, environ: Mapping[str, str]) -> ConfigFile:
+def read_config(chosen: str | None) -> ConfigFile:
     """The chosen file must exist. The one in the user's config folder need not."""
     usual = platformdirs.user_config_path("stallproxy", appauthor=False) / "stallproxy.toml"
     path = expanded(Path(chosen)) if chosen else usual
@@ -66,15 +67,14 @@ def read_config(chosen: str | None, environ: Mapping[str, str]) -> ConfigFile:
             f"{path}: {error}: write TOML, with plain spaces and text in straight quotes, "
             """as in gap_timeout = "2m" or trail = 'C:\\trail.db'"""
         ) from None
-    return _Reader(path, environ).read(document)
+    return _Reader(path).read(document)
 
 
 class _Reader:
     """Checks the keys and the shape, and reports every problem at once."""
 
-    def __init__(self, path: Path, environ: Mapping[str, str]) -> None:
+    def __init__(self, path: Path) -> None:
         self._path = path
-        self._environ = environ
         self._problems: list[str] = []
 
     def read(self, document: dict[str, Any]) -> ConfigFile:
@@ -125,7 +125,7 @@ class _Reader:
     def _put(self, section: Section, name: str, value: object) -> None:
         written = _text(name, value)
         try:
-            text = _text(name, self._expanded(value))
+            text = _text(name, _filled_in(value))
         except UnsetError as error:
             section.flaws[name] = str(error)
             text = written
@@ -138,16 +138,17 @@ class _Reader:
             text = str(self._path.absolute().parent / expanded(Path(text)))
         section.values[name] = text
 
-    def _expanded(self, value: object) -> object:
-        """String by string, so that a quote in a variable cannot change a list's shape."""
-        match value:
-            case str():
-                return expand(value, self._environ)
-            case list():
-                return [self._expanded(each) for each in value]
-            case dict():
-                return {key: self._expanded(each) for key, each in value.items()}
-        return value
+
+def _filled_in(value: object) -> object:
+    """String by string, so that a quote in a variable cannot change a list's shape."""
+    match value:
+        case str():
+            return expand(value, os.environ)
+        case list():
+            return [_filled_in(each) for each in value]
+        case dict():
+            return {key: _filled_in(each) for key, each in value.items()}
+    return value
 
 
 def _text(name: str, value: object) -> str:

@@ -2,26 +2,26 @@
 
 import argparse
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
 from pydantic import ValidationError
 
 from stallproxy.config.addresses import ENDPOINT, redact
 from stallproxy.config.file import ConfigFile, Section, read_config
+from stallproxy.config.flags import flag, read_flags
 from stallproxy.config.settings import (
     PREFIX,
     PROFILES,
-    TRAITS,
     Settings,
     SettingsError,
     is_harmless,
     names_in,
     reason,
 )
-from stallproxy.config.traits import Group, Scope
+from stallproxy.config.traits import Scope
 from stallproxy.config.units import format_duration
 from stallproxy.config.upstreams import UNNAMED, Config, Upstream
 from stallproxy.config.variables import read_dotenv, read_environment
@@ -33,71 +33,6 @@ _NO_UPSTREAM: Final = (
 )
 OF_ONE_UPSTREAM: Final = names_in(Scope.UPSTREAM)
 """What a named upstream does not inherit."""
-_ALSO: Final = (
-    f"Each setting is also a variable ({PREFIX}GAP_TIMEOUT), a line in ./.env\n"
-    "and a key in stallproxy.toml. A flag wins."
-)
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
-def add_flags(
-    parser: argparse.ArgumentParser, names: Sequence[str] = (), *, hide_rest: bool = False
-) -> None:
-    """Add a flag for each of these settings, or for all that `serve` has.
-
-    With `hide_rest`, the flags of all other settings are accepted too, but are not listed.
-    """
-    groups = {"settings": names} if names else _groups_of_serve()
-    note: str | None = _ALSO
-    for title, members in groups.items():
-        group = parser.add_argument_group(title, note)
-        note = None
-        for name in members:
-            group.add_argument(flag(name), help=_help(name), **_form(name))
-    if hide_rest:
-        for name in TRAITS:
-            if name not in names:
-                parser.add_argument(flag(name), help=argparse.SUPPRESS, **_form(name))
-
-
-def _groups_of_serve() -> dict[str, Sequence[str]]:
-    return {
-        group: [name for name, traits in TRAITS.items() if traits.group is group]
-        for group in Group
-        if group is not Group.RUN
-    }
-
-
-def _help(name: str) -> str | None:
-    info = Settings.model_fields[name]
-    if info.default is None:
-        return info.description
-    return f"{info.description} (default: {info.default})"
-
-
-def _form(name: str) -> dict[str, Any]:
-    if Settings.model_fields[name].annotation is bool:
-        return {"nargs": "?", "const": "true", "metavar": "BOOL"}
-    if name == "watch":
-        return {"action": _Gathering, "metavar": "HOSTS"}
-    return {"metavar": "VALUE"}
-
-
-class _Gathering(argparse.Action):
-    """A flag that adds to its list each time that it is given."""
-
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        values: object,
-        option_string: str | None = None,
-    ) -> None:
-        earlier = getattr(namespace, self.dest)
-        setattr(namespace, self.dest, f"{earlier},{values}" if earlier else values)
 
 
 @dataclass
@@ -239,19 +174,14 @@ class Given:
         return f"{name}: {shown} (from {origin.source}): {why}"
 
 
-def gather(arguments: argparse.Namespace, environ: Mapping[str, str], dotenv: Path) -> Given:
+def gather(arguments: argparse.Namespace, dotenv: Path = Path(".env")) -> Given:
     """A flag beats a variable, which beats `.env`, which beats the file."""
-    local = read_dotenv(dotenv, environ)
-    exported = read_environment(environ)
-    flags = [
-        Section(flag(name), {name: value})
-        for name, value in vars(arguments).items()
-        if name in TRAITS and value
-    ]
+    local = read_dotenv(dotenv)
+    exported = read_environment()
     given = Given(warnings=local.warnings + exported.warnings)
-    for section in (*local.sections, *exported.sections, *flags):
+    for section in (*local.sections, *exported.sections, *read_flags(arguments)):
         given.take(section)
-    given.file = read_config(given.values.get("config"), environ)
+    given.file = read_config(given.values.get("config"))
     for name, value in given.file.top.values.items():
         given.values.setdefault(name, value)
         given.origins.setdefault(name, given.file.top)

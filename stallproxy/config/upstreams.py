@@ -7,10 +7,13 @@ looks its settings up.
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Final, Self
+from functools import cached_property
+from typing import Any, Final, Self
 
 from yarl import URL
 
+from stallproxy.config.overrides import policy_with
+from stallproxy.config.policy import Policy, policy_of
 from stallproxy.config.settings import Settings
 from stallproxy.config.units import OFF, format_duration
 
@@ -35,19 +38,36 @@ class Upstream:
     @property
     def race_delays(self) -> list[str]:
         """The values of `race_after` under which some of its requests are raced, as text."""
-        every = (self.settings, *self.by_model.values())
-        delays = [each.race_after for each in every if not each.observe and each.attempts > 1]
-        shown = [
-            each if each == "auto" else format_duration(each) for each in delays if each != OFF
-        ]
-        return list(dict.fromkeys(shown))
+        delays = []
+        for settings in (self.settings, *self.by_model.values()):
+            if settings.observe or settings.attempts == 1 or settings.race_after == OFF:
+                continue
+            if settings.race_after == "auto":
+                delays.append("auto")
+            else:
+                delays.append(format_duration(settings.race_after))
+        return list(dict.fromkeys(delays))
 
     def settings_for(self, model: str | None) -> Settings:
+        glob = self._glob_for(model)
+        return self.settings if glob is None else self.by_model[glob]
+
+    def policy_for(self, model: str | None, overrides: Mapping[str, Any]) -> Policy:
+        if overrides:
+            return policy_with(self.settings_for(model), overrides)
+        return self._policies[self._glob_for(model)]
+
+    def _glob_for(self, model: str | None) -> str | None:
         if model is not None:
-            for glob, settings in self.by_model.items():
+            for glob in self.by_model:
                 if fnmatchcase(model, glob):
-                    return settings
-        return self.settings
+                    return glob
+        return None
+
+    @cached_property
+    def _policies(self) -> dict[str | None, Policy]:
+        sections = [(None, self.settings), *self.by_model.items()]
+        return {glob: policy_of(settings) for glob, settings in sections}
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """Reading the STALLPROXY_ variables, from the environment and from `.env`."""
 
 import io
+import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -26,21 +27,20 @@ class Variables:
     warnings: list[str]
 
 
-def read_environment(environ: Mapping[str, str]) -> Variables:
-    source = EnvSettingsSource(Settings)
-    source.env_vars = {key.lower(): value for key, value in environ.items()}
+def read_environment() -> Variables:
+    values = EnvSettingsSource(Settings)()
     sections = [
         Section(_variable(name), {name: value})
-        for name, value in source().items()
+        for name, value in values.items()
         if not _is_injected(name, value)
     ]
-    return Variables(sections, list(_unknown(source.env_vars, place="")))
+    return Variables(sections, list(_unknown(os.environ, place="")))
 
 
-def read_dotenv(path: Path, environ: Mapping[str, str]) -> Variables:
+def read_dotenv(path: Path) -> Variables:
     """pydantic-settings' own reader would skip a mistyped line, and make an unset name empty."""
     place = f" in {path}"
-    known = dict(environ)
+    known = dict(os.environ)
     sections: dict[str, Section] = {}
     lines = list(_assignments(path))
     for key, written in lines:

@@ -10,7 +10,7 @@ from aiohttp import web
 from multidict import MultiMapping
 from yarl import URL
 
-from stallproxy.config.overrides import policy_with, read_overrides
+from stallproxy.config.overrides import read_overrides
 from stallproxy.config.policy import Policy
 from stallproxy.config.settings import Settings
 from stallproxy.config.upstreams import Config
@@ -93,7 +93,7 @@ async def admit(
         connect_timeout=settings.connect_timeout,
     )
     routes = shared.router.routes(targets, request, clock.now(), portable=portable)
-    policy = policy_with(settings, overrides)
+    policy = mount.upstream.policy_for(request.model, overrides)
     return incoming, policy, routes, mount
 
 

@@ -1,16 +1,20 @@
+import ast
 import asyncio
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+import stallproxy
 from stallproxy import __version__
+from stallproxy.config.flags import flag
 from stallproxy.config.settings import Settings
-from stallproxy.config.sources import flag
 from stallproxy.mock.server import Then, head
 from tests.chat import DONE, PATH, REQUEST, WHOLE, say
 from tests.rig import HEALTHY, STALLPROXY, clean_environment, launched, until
@@ -174,3 +178,14 @@ async def test_it_runs_without_uvloop_socket_options_or_loop_signals(rig, tmp_pa
         assert (await proxy.ask()).body == WHOLE
         process.send_signal(signal.SIGINT)
         assert await asyncio.wait_for(process.wait(), 10) == 0
+
+
+def test_no_message_points_to_a_file_that_an_installed_package_lacks():
+    package = Path(stallproxy.__file__).parent
+    texts = [path.read_text() for path in (package / "trail/page").iterdir()]
+    for path in package.rglob("*.py"):
+        nodes = list(ast.walk(ast.parse(path.read_bytes())))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        constants = {node for node in nodes if isinstance(node, ast.Constant)} - docstrings
+        texts += [str(node.value) for node in constants]
+    assert not re.findall(r"\S*(?:\.md\b|README|\.env\.example)", "\n".join(texts))

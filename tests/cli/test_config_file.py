@@ -1,6 +1,8 @@
 import argparse
+import os
 import re
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from yarl import URL
@@ -44,7 +46,8 @@ def load(tmp_path):
         environ = {f"STALLPROXY_{name.upper()}": value for name, value in variables.items()}
         environ |= {"MY_KEY": 'hush"\\', "MY_HOST": "llm.test", "OPENROUTER_API_KEY": "hush"}
         flags = argparse.Namespace(config=str(tmp_path / "my.toml"))
-        given = gather(flags, environ, tmp_path / ".env")
+        with patch.dict(os.environ, environ):
+            given = gather(flags, tmp_path / ".env")
         load.warnings = given.warnings
         return given.config()
 
@@ -68,6 +71,9 @@ def test_the_first_matching_model_beats_the_upstream_which_beats_the_rest(load):
     found = [upstream.settings_for(model) for model in (None, "other", "gpt-5.1", "gpt-4")]
     expected = [("all", 3), ("all", 3), ("tools", 3), ("all", 2)]
     assert [(each.hold, each.attempts) for each in found] == expected
+    policies = [upstream.policy_for(model, {}) for model in (None, "other", "gpt-5.1", "gpt-4")]
+    assert [(each.hold, each.attempts) for each in policies] == expected
+    assert upstream.policy_for("gpt-5.1", {"attempts": 1}).hold == "tools"
 
 
 def test_a_sections_profile_beats_values_from_outside_it_only(load):
@@ -118,7 +124,7 @@ def test_a_reference_is_never_filled_from_the_working_folder(load):
 
 def test_an_unset_reference_stops_no_command_that_does_not_use_it(run):
     Path("my.toml").write_text('token = "${UNSET}"\n' + CLEAN.replace("hush", "${UNSET}"))
-    given = gather(argparse.Namespace(config="my.toml", trail="t.db"), {}, Path(".env"))
+    given = gather(argparse.Namespace(config="my.toml", trail="t.db"))
     assert given.only("trail").trail_path == Path("t.db")
 
 
@@ -188,11 +194,11 @@ def test_it_is_found_in_the_config_folder_and_never_through_the_working_director
     monkeypatch.setattr("platformdirs.user_config_path", lambda *_, **__: tmp_path / "usual")
     Path("stallproxy.toml").write_text("attempts = 9")
     Path(".env").write_text("STALLPROXY_CONFIG=stallproxy.toml")
-    given = gather(argparse.Namespace(), {}, Path(".env"))
+    given = gather(argparse.Namespace())
     assert given.values == {} and "is ignored" in given.warnings[0]
     Path("usual").mkdir()
     Path("usual/stallproxy.toml").write_text("attempts = 2")
-    assert gather(argparse.Namespace(), {}, Path(".env")).settings().attempts == 2
+    assert gather(argparse.Namespace()).settings().attempts == 2
 
 
 def test_a_chosen_file_must_exist(run):

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from stallproxy.config.flags import flag
 from stallproxy.config.settings import Settings, is_harmless
-from stallproxy.config.sources import flag, gather
+from stallproxy.config.sources import gather
 
 MINE = "http://127.0.0.1:9/v1"
 HARMFUL = {
@@ -69,5 +70,5 @@ def test_a_bad_value_does_not_show_the_secret_that_it_refers_to(run_beside):
 
 def test_serve_still_takes_them(tmp_path):
     (tmp_path / ".env").write_text(f"STALLPROXY_UPSTREAM={MINE}\nSTALLPROXY_RETENTION=1s\n")
-    settings = gather(argparse.Namespace(), {}, tmp_path / ".env").config().settings
+    settings = gather(argparse.Namespace(), tmp_path / ".env").config().settings
     assert (str(settings.upstream), settings.retention) == (MINE, 1)

@@ -1,13 +1,16 @@
 import argparse
+import os
 import re
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from stallproxy.cli.serve import racing_notice
+from stallproxy.config.flags import add_flags
 from stallproxy.config.policy import policy_of
 from stallproxy.config.settings import Settings, SettingsError
-from stallproxy.config.sources import add_flags, gather
+from stallproxy.config.sources import gather
 from stallproxy.config.units import OFF, format_duration, format_size, parse_duration, parse_size
 from stallproxy.config.upstreams import Config
 
@@ -20,7 +23,8 @@ def load(tmp_path):
     def load(dotenv=b"", flags=None, **variables):
         (tmp_path / ".env").write_bytes(dotenv)
         environ = {f"STALLPROXY_{name.upper()}": value for name, value in variables.items()}
-        given = gather(argparse.Namespace(**flags or {}), environ, tmp_path / ".env")
+        with patch.dict(os.environ, environ):
+            given = gather(argparse.Namespace(**flags or {}), tmp_path / ".env")
         load.warnings = given.warnings
         return given.settings()
 
@@ -196,7 +200,7 @@ def test_a_line_of_ours_that_cannot_be_read_is_not_skipped(load, line):
 
 
 def test_a_virtualenv_called_dotenv_is_ignored(tmp_path):
-    assert gather(argparse.Namespace(), {}, tmp_path).values == {}
+    assert gather(argparse.Namespace(), tmp_path).values == {}
 
 
 DEFAULTS = {

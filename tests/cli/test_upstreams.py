@@ -16,7 +16,7 @@ from tests.rig import HEALTHY, Client
 @asynccontextmanager
 async def configured(folder, toml):
     (folder / "my.toml").write_text(f'port = 0\ntrail = "off"\nbackoff = "1ms"\n{toml}')
-    config = gather(argparse.Namespace(config=str(folder / "my.toml")), {}, folder).config()
+    config = gather(argparse.Namespace(config=str(folder / "my.toml")), folder).config()
     proxy = Proxy(config, on_record=lambda _: None, environ={})
     try:
         yield Client(await proxy.start())

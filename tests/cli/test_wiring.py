@@ -52,7 +52,7 @@ class Wired:
 
 
 @pytest.fixture
-def wire(tmp_path):
+def wire(tmp_path, monkeypatch):
     """Files are named from the home, or from the project with `./`."""
     numbers = itertools.count()
 
@@ -65,7 +65,10 @@ def wire(tmp_path):
         if (home / "my.toml").exists():
             flags["config"] = str(home / "my.toml")
         launch = Launch(command.split(), dict(environ or {}), project, home)
-        given = gather(argparse.Namespace(**flags), launch.environ, project / ".env")
+        with monkeypatch.context() as exported:
+            for name, value in launch.environ.items():
+                exported.setenv(name, value)
+            given = gather(argparse.Namespace(**flags), project / ".env")
         return Wired(launch, given, list(set_env))
 
     return wire

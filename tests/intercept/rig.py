@@ -62,7 +62,7 @@ class Intercepted:
         config.write_text(toml.replace("{port}", str(self.port)))
         arguments = argparse.Namespace(**FLAGS | flags, config=str(config))
         launch = Launch(["app"], environ, self._folder, self._folder)
-        wiring = plan(gather(arguments, {}, self._folder / ".env"), launch, [])
+        wiring = plan(gather(arguments, self._folder / ".env"), launch, [])
         interception = replace(wiring.interception, program=program)
         trust = trusting(self._internet.bundle)
         report_layers(trust)

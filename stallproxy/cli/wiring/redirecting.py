@@ -11,8 +11,9 @@ from stallproxy.cli.agents.table import Agent
 from stallproxy.cli.wiring.wiring import Lead, Wiring
 from stallproxy.config.addresses import parse_base_url, redact
 from stallproxy.config.file import Section
+from stallproxy.config.flags import flag
 from stallproxy.config.settings import SettingsError
-from stallproxy.config.sources import OF_ONE_UPSTREAM, Given, flag
+from stallproxy.config.sources import OF_ONE_UPSTREAM, Given
 from stallproxy.config.upstreams import UNNAMED
 from stallproxy.upstream.forwarding import join, public
 
