@@ -1,6 +1,7 @@
 """The command line, one file a command."""
 
 import argparse
+import io
 import re
 import shlex
 import sys
@@ -23,6 +24,9 @@ COMMANDS: Final = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     fill_standard_descriptors()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A path that the locale cannot spell is no reason to stop.
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
     name = words.pop(0) if words and words[0] in COMMANDS else None
     command = load_command(name or "serve")
@@ -32,10 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     command.add_arguments(parser)
     if name is None and words and not words[0].startswith("-"):
         # Before parsing, since the flags that follow are another program's.
-        parser.error(_unknown_word(words))
+        parser.error(_unknown_command(words))
     arguments, unknown = parser.parse_known_args(words)
     if unknown:
-        parser.error(_unknown(unknown, arguments))
+        parser.error(_unknown(unknown, parser, arguments))
     try:
         status: int = command.main(arguments)
     except SettingsError as error:
@@ -65,30 +69,40 @@ def _parser(name: str | None, description: str | None) -> argparse.ArgumentParse
     return parser
 
 
-def _unknown(words: list[str], arguments: argparse.Namespace) -> str:
+def _unknown(
+    words: list[str], parser: argparse.ArgumentParser, arguments: argparse.Namespace
+) -> str:
+    from stallproxy.config.flags import flag
+    from stallproxy.config.settings import TRAITS
+
     if words[0] == "--" and words[1:]:
         return _use_run(words[1:])
     if not words[0].startswith("-"):
-        return _unknown_word(words)
-    flag = words[0].partition("=")[0]
-    if flag == "--watch":
+        return _misplaced(words[0])
+    word = words[0].partition("=")[0]
+    if word == "--watch":
         return "--watch belongs to run, as in: stallproxy run --watch llm.test -- COMMAND"
-    flags = ["--help", "--version", *(f"--{name.replace('_', '-')}" for name in vars(arguments))]
-    if near := get_close_matches(flag, flags, n=1):
-        return f"unknown argument {flag}: did you mean {near[0]}?"
-    return f"unknown argument {flag}: see --help"
+    listed = re.findall(r"--[a-z-]+", parser.format_help())
+    accepted = [flag(name) for name in TRAITS if name in arguments]  # `run` lists only a few.
+    if near := get_close_matches(word, {*listed, *accepted}, n=1):
+        return f"unknown argument {word}: did you mean {near[0]}?"
+    return f"unknown argument {word}: see --help"
 
 
-def _unknown_word(words: list[str]) -> str:
+def _unknown_command(words: list[str]) -> str:
     word = words[0]
+    if near := get_close_matches(word, [*COMMANDS, "--help", "--version"], n=1, cutoff=0.7):
+        return f"unknown command {word}: did you mean {near[0]}?"
+    if re.fullmatch(r"[A-Za-z./][\w./-]*", word):
+        return f"unknown command {word}: {_use_run(words)}"
+    return _misplaced(word)
+
+
+def _misplaced(word: str) -> str:
     if "://" in word:
         return "a URL needs its flag: --upstream URL"
     if word in COMMANDS:
         return f"the command goes first: stallproxy {word} [options]"
-    if near := get_close_matches(word, COMMANDS, n=1, cutoff=0.7):
-        return f"unknown argument {word}: did you mean {near[0]}?"
-    if re.fullmatch(r"[A-Za-z./][\w./-]*", word):
-        return f"unknown command {word}: {_use_run(words)}"
     return f"unknown argument {word.partition('=')[0]}: see --help"
 
 

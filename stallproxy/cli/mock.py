@@ -1,4 +1,4 @@
-"""A faulty upstream to try clients against. --fault or the model's name picks the fault."""
+"""A faulty upstream to try clients on. --fault or the model picks the fault."""
 
 import argparse
 import asyncio
@@ -23,7 +23,7 @@ def _table(title: str, rows: dict[str, str]) -> str:
 
 
 _SUFFIX = {f"NAME{ONCE}": "that fault, then a whole answer, in turn"}
-_DIALECTS = _table("Dialects (a request for no stream gets one JSON document):", PATHS)
+_DIALECTS = _table("Dialects (down to cohere, they also answer with no stream):", PATHS)
 _FAULTS = _table("Faults (as the model, or ?model=NAME; others are healthy):", FAULTS | _SUFFIX)
 
 

@@ -45,6 +45,9 @@ def test_help_and_version(run):
         (["mock", "--fault=stall", "--rate=20"], "from 0 to 1"),
         (["mock", "--fault=stall", "--rate=nan"], "from 0 to 1"),
         (["mock", "--rate=0.2"], "it needs a fault"),
+        (["help"], "did you mean --help?"),
+        (["run", "--hodl=all", "--", "true"], "did you mean --hold?"),
+        (["report", "a", "b"], "unknown argument b: see --help"),
         (["dmeo"], "did you mean demo?"),
         (["http://127.0.0.1:9"], "--upstream URL"),
         (["--upstream=http://127.0.0.1:9", "--port=http"], "port: 'http' (from --port)"),
@@ -171,10 +174,11 @@ asyncio.SelectorEventLoop.add_signal_handler = asyncio.AbstractEventLoop.add_sig
 
 
 @posix
-async def test_it_runs_without_uvloop_socket_options_or_loop_signals(rig, tmp_path):
+async def test_it_runs_without_uvloop_socket_options_loop_signals_or_unicode(rig, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(WITHOUT_POSIX)
-    argv = ("--upstream", (await rig.serve(HEALTHY)).url)
-    async with launched(tmp_path, *argv, PYTHONPATH=str(tmp_path)) as (process, proxy):
+    argv = ("--upstream", (await rig.serve(HEALTHY)).url, "--trail=café.db")
+    variables = {"PYTHONPATH": str(tmp_path), "PYTHONIOENCODING": "ascii"}
+    async with launched(tmp_path, *argv, **variables) as (process, proxy):
         assert (await proxy.ask()).body == WHOLE
         process.send_signal(signal.SIGINT)
         assert await asyncio.wait_for(process.wait(), 10) == 0
