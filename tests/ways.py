@@ -10,6 +10,8 @@ from functools import partial
 import pytest
 import trustme
 
+from stallproxy.upstream import sockets
+
 WAYS = ["plain", "tls", "http_proxy", "https_proxy"]
 every_way = pytest.mark.parametrize("way", WAYS, indirect=True)
 
@@ -91,6 +93,8 @@ async def _pump_down(receive, writer):
         while data := await receive(2**16):
             writer.write(data)
             await writer.drain()
-    writer.close()
-    with suppress(OSError):
-        await writer.wait_closed()
+    # Like real proxies, it hangs up once all is delivered, and does not wait for a TLS goodbye.
+    quiet_looks = 0
+    while quiet_looks < 2 and not writer.transport.is_closing():
+        await asyncio.sleep(0.001)
+        quiet_looks = 0 if sockets.unsent(writer.transport) else quiet_looks + 1

@@ -1,8 +1,6 @@
 """Whatever the upstream sent reaches the client, by every way and on both loops."""
 
 import asyncio
-import gzip
-import os
 import socket
 import time
 from contextlib import asynccontextmanager, suppress
@@ -13,6 +11,7 @@ from stallproxy.mock.server import Raw, Then, head
 from stallproxy.relay.relay import Relay
 from stallproxy.upstream.tap import LARGE_READ, SCRATCH_SIZE
 from tests.chat import DONE, REQUEST, WHOLE, say
+from tests.rig import until
 from tests.ways import every_way
 
 pytestmark = pytest.mark.both_loops
@@ -41,7 +40,9 @@ async def behind_a_thread(rig, way, handle, *, calls=1, **settings):
 
 def take(sock, size):
     while size > 0:
-        size -= len(sock.recv(min(size, 2**16)))
+        data = sock.recv(min(size, 2**16))
+        assert data, "the proxy hung up"
+        size -= len(data)
 
 
 def say_goodbye(sock):
@@ -64,21 +65,24 @@ async def test_a_reply_that_comes_before_the_upload_breaks_is_relayed(rig, way):
 
 
 @every_way
-async def test_a_stream_that_is_paused_when_its_peer_closes_keeps_its_tail(rig, way):
-    body = b"".join(say(os.urandom(30).hex() + "x" * 1000) for _ in range(700)) + DONE
-    packed = gzip.compress(body)  # inflating it pauses the socket, as a slow reader does
+@pytest.mark.parametrize("close", [Then.RESET, pytest.param(Then.HANG_UP, marks=pytest.mark.extra)])
+async def test_a_stream_that_is_paused_when_its_peer_closes_keeps_its_tail(rig, close):
+    def script(visit):
+        yield from [head(), frames[0], 0.005]
+        peers.extend(exchange.writer.peer for exchange in proxy.proxy._open)
+        peers[0].pause_writing()  # as the transport of a client that is behind would
+        for frame in frames[1:]:
+            yield from [frame, 0.005]
+        yield close
 
-    def answer(sock):
-        sock.recv(2**16)
-        time.sleep(0.005)
-        top = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nContent-Encoding: gzip\r\n"
-        sock.sendall(top + b"Content-Length: %d\r\n\r\n" % len(packed) + packed[:20_000])
-        time.sleep(0.003)
-        sock.sendall(packed[20_000:])
-        say_goodbye(sock)
-
-    async with behind_a_thread(rig, way, answer) as proxy:
-        is_whole = (await proxy.ask()).body == body
+    frames = [say("a"), say("b" * 20_000), say("c" * 20_000), DONE]
+    peers = []
+    proxy = await rig(script)
+    asking = asyncio.create_task(proxy.ask())
+    await until(lambda: proxy.visits and proxy.visits[0].over.is_set())
+    await asyncio.sleep(0.04)
+    peers[0].resume_writing()
+    is_whole = (await asking).body == b"".join(frames)
     assert is_whole
 
 
