@@ -1,6 +1,6 @@
 """Whether a connection is decrypted. It is only if all of these hold, and is otherwise tunnelled.
 
-1. Its host is watched.
+1. Its host is watched, and is not one that the agent is known to refuse our certificate for.
 2. We can tell which process holds it. Under a known agent, that process is the agent's own.
 3. The host has shown us a certificate that we trust, since the client will take our word for it.
    A host that cannot be reached passes: the connection for each request is checked in any case.
@@ -32,6 +32,8 @@ class Doubt(StrEnum):
     UNKNOWN_PROCESS = "the process that connected could not be told"
     NOT_THE_AGENT = "the connection was not seen to be the agent's own"
     UNVERIFIED = "its certificate could not be verified (for a private CA, pass --ca-bundle)"
+    SPARED = "the agent would refuse our certificate there (pass --upstream and --set-env)"
+    NO_CERTIFICATE = "we could not make a certificate for it (check TMPDIR)"
     EARLY = "the client did not wait for the answer to its CONNECT"
     REFUSED = "the client refused our certificate"
 
@@ -50,6 +52,8 @@ class Choice:
         """The processes that hold the connection between these ports, if it is to be decrypted."""
         if str(origin.raw_host) not in self._hosts or origin.port == _PLAIN_HTTP_PORT:
             return Doubt.NOT_WATCHED
+        if self._program and origin.raw_host in self._program.spared_hosts:
+            return Doubt.SPARED
         holders = await asyncio.to_thread(self._processes.holders, ports, self._program)
         if not holders:
             return Doubt.NOT_THE_AGENT if self._program else Doubt.UNKNOWN_PROCESS

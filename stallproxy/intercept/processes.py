@@ -31,6 +31,8 @@ class Program:
     names: Collection[str]
     package: str = ""
     """A folder whose scripts are all the agent's, for one that starts itself anew."""
+    spared_hosts: Collection[str] = ()
+    """Those that it also calls with a client that would refuse our certificate."""
 
     def runs_in(self, process: psutil.Process) -> bool:
         executable, words = process.exe(), process.cmdline()

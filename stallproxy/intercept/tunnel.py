@@ -106,16 +106,22 @@ class Tunnel:
         """`early` is what the client sent without waiting for our answer."""
         holders = Doubt.EARLY if early else await self._choice.decide(origin, (port, self._port))
         if isinstance(holders, Doubt):
-            self._visits.note_tunnelled(origin, holders)
-            await self._carry(client, origin, early)
-        elif reaction := await self._decrypt(client, origin):
+            await self._carry(client, origin, early, holders)
+            return
+        try:
+            context = self._authority.context_for(origin.raw_host)
+        except OSError:
+            await self._carry(client, origin, early, Doubt.NO_CERTIFICATE)
+            return
+        if reaction := await self._decrypt(client, origin, context):
             self._choice.refusals.note(holders, reaction)
             if self._choice.refusals.include(holders):
                 self._visits.note_refusal(origin)
 
-    async def _decrypt(self, client: Plain, origin: URL) -> Reaction | None:
+    async def _decrypt(
+        self, client: Plain, origin: URL, context: ssl.SSLContext
+    ) -> Reaction | None:
         """The connection goes on after this has returned."""
-        context = self._authority.context_for(origin.raw_host)
         await client.send(_ESTABLISHED)
         try:
             guest = await self._requests.serve_decrypted(client.hand_over(), context, origin)
@@ -126,7 +132,8 @@ class Tunnel:
         await asyncio.wait([guest.reaction], timeout=_REACTS_WITHIN)
         return guest.reaction.result() if guest.reaction.done() else None
 
-    async def _carry(self, client: Plain, origin: URL, early: bytes) -> None:
+    async def _carry(self, client: Plain, origin: URL, early: bytes, why: Doubt) -> None:
+        self._visits.note_tunnelled(origin, why)
         try:
             async with clock.Timeout(_CONNECT_TIMEOUT):
                 host, greeting = await self._outbound.connect(origin)

@@ -143,6 +143,21 @@ def test_upstream_beats_claudes_settings(wire):
     assert wired.argv == ["claude", "--settings", json.dumps({"env": {ANTHROPIC: PROXY}}), "-p"]
 
 
+def test_upstream_replaces_only_the_provider_of_opencodes_that_names_it(wire):
+    providers = {name: {"options": {"baseURL": url}} for name, url in [("a.b", OWN), ("c", OTHER)]}
+    files = {".config/opencode/opencode.json": {"provider": providers}}
+    wired = wire("opencode", {"OPENCODE_CONFIG_CONTENT": '{"theme": "t",}'}, files, upstream=OWN)
+    (inline,) = map(json.loads, wired.environ.values())
+    assert inline == {"theme": "t", "provider": {"a.b": {"options": {"baseURL": PROXY}}}}
+    assert wire("opencode", upstream=OWN).reaches(OPENAI) == OWN
+
+
+def test_upstream_replaces_a_variable_that_chooses_a_login_only_if_it_is_set(wire):
+    variable = "COPILOT_PROVIDER_BASE_URL"
+    assert wire("copilot", {variable: OWN}, upstream=OTHER).reaches(variable) == OTHER
+    assert variable not in wire("copilot", upstream=OTHER).environ
+
+
 MINE = 'model_provider = "mine"'
 
 
@@ -246,9 +261,11 @@ def test_but_not_a_host_that_a_project_or_an_application_names(wire):
     ],
 )
 def test_an_address_that_is_out_of_reach_is_named(wire, address, environ, why):
-    files = {".kimi-code/config.toml": f'base_url = "{address}?key=hush"'}
-    (line,) = wire("kimi", environ, files).wiring.out_of_reach
+    text = f'base_url = "{address}?key=hush"'
+    (line,) = wire("codex", environ, {".codex/config.toml": text}).wiring.out_of_reach
     assert why in line and line.endswith(f"pass --upstream {address}")
+    (line,) = wire("kimi", environ, {".kimi-code/config.toml": text}).wiring.out_of_reach
+    assert f"start `stallproxy --upstream {address}`" in line, "no variable beats that file"
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,19 @@ async def test_under_a_known_agent_only_its_own(tunnel):
     assert tool.tunnelled == {WATCHED: Doubt.NOT_THE_AGENT}
 
 
+async def test_nor_one_to_a_host_for_which_the_agent_would_refuse_it(tunnel):
+    proxy = await tunnel(program=Program(Path(sys.executable).resolve(), [], "", [WATCHED]))
+    assert not (await proxy.ask()).was_watched
+    assert proxy.tunnelled == {WATCHED: Doubt.SPARED}
+
+
+async def test_nor_one_for_which_we_can_make_no_certificate(tunnel, monkeypatch, tmp_path):
+    proxy = await tunnel()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "swept"))
+    assert (await proxy.ask()).body == chat.WHOLE
+    assert proxy.tunnelled == {WATCHED: Doubt.NO_CERTIFICATE}
+
+
 async def test_not_one_whose_process_cannot_be_told(tunnel, monkeypatch):
     def deny(*_):
         raise PermissionError

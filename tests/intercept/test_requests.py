@@ -1,6 +1,7 @@
 """What becomes of the requests that we can read."""
 
 import asyncio
+import io
 import json
 import os
 from contextlib import suppress
@@ -72,6 +73,20 @@ async def test_half_a_body_never_looks_whole(tunnel, internet):
     async with await asyncio.start_server(cut, "127.0.0.1", ssl=internet.tls) as server:
         with pytest.raises(aiohttp.ClientPayloadError):
             await proxy.ask(proxy.at(FILES).with_port(server.sockets[0].getsockname()[1]))
+
+
+async def test_a_refusal_in_mid_upload_is_relayed(tunnel, internet):
+    async def refuse(reader, writer):
+        with suppress(asyncio.IncompleteReadError, OSError):
+            await reader.readuntil(b"\r\n\r\n")
+            writer.write(b"HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno")
+        writer.transport.abort()
+
+    proxy = await tunnel()
+    async with await asyncio.start_server(refuse, "127.0.0.1", ssl=internet.tls) as server:
+        url = proxy.at(FILES).with_port(server.sockets[0].getsockname()[1])
+        answer = await proxy.ask(url, io.BytesIO(bytes(2**24)))
+    assert (answer.status, answer.body) == (413, b"no")
 
 
 async def test_a_client_that_leaves_ends_the_hosts_reply(tunnel):

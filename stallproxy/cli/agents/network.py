@@ -5,6 +5,7 @@
    left alone. So it is where it would do something that we cannot.
 """
 
+import tempfile
 from collections.abc import Iterable, Mapping
 from typing import Final
 from urllib import request as urllib_request
@@ -91,6 +92,10 @@ def _checked(
     network: Mapping[str, str], proxies: Iterable[str], variables: Iterable[str]
 ) -> dict[str, str]:
     """With the first of `proxies` that is set as the proxy for HTTPS."""
+    try:
+        tempfile.gettempdir()
+    except OSError:
+        raise ObstacleError("there is nowhere to write our certificate: set TMPDIR") from None
     for variable in variables:
         if not bundles.can_extend(variable, network):
             raise ObstacleError(f"this system keeps its authorities in no file: set {variable}")

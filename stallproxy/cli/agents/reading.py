@@ -38,7 +38,7 @@ def dotenv_of(path: Path) -> dict[str, str]:
 
 def json_of(path: Path) -> dict[str, Any]:
     """Under dotted keys."""
-    return _parsed(_loads_jsonc, text_of(path))
+    return _parsed(parse_json, text_of(path))
 
 
 def toml_of(path: Path) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def toml_of(path: Path) -> dict[str, Any]:
     return _parsed(tomllib.loads, text_of(path))
 
 
-def _loads_jsonc(text: str) -> object:
+def parse_json(text: str) -> Any:
     """Agents allow comments and trailing commas."""
     with suppress(ValueError):  # The patterns are slow, and ~/.claude.json grows to megabytes.
         return json.loads(text)

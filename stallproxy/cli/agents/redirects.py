@@ -1,17 +1,23 @@
 """Giving an agent the proxy's address, where the user has asked for that with `--upstream`."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any, Final
 
+from yarl import URL
+
 from stallproxy.cli.agents.launch import Launch
-from stallproxy.cli.agents.reading import json_of, toml_of
+from stallproxy.cli.agents.reading import json_of, parse_json, toml_of
+from stallproxy.config.settings import SettingsError
 
 _OVERRIDE: Final = ("-c", "--config")
+_OPENCODE_INLINE: Final = "OPENCODE_CONFIG_CONTENT"
+_OPENCODE_BASE_URL: Final = re.compile(r"provider\.(.+)\.options\.baseURL")
 _GOOGLE_LOGINS: Final = ("oauth-personal", "compute-default-credentials")
 
 
-def claude(launch: Launch, address: str) -> None:
+def claude(launch: Launch, address: str, _upstream: URL) -> None:
     """The `env` of a settings file beats the environment, and `--settings` beats the file."""
     variable = "ANTHROPIC_BASE_URL"
     launch.environ[variable] = address
@@ -26,7 +32,7 @@ def claude(launch: Launch, address: str) -> None:
         launch.argv[1:1] = ["--settings", json.dumps({"env": {variable: address}})]
 
 
-def gemini(launch: Launch, address: str) -> None:
+def gemini(launch: Launch, address: str, _upstream: URL) -> None:
     """An API key and a Google login use different services, with a variable for each."""
     folders = (launch.folder, launch.path("GEMINI_CLI_HOME", launch.home))
     settings = [json_of(folder / ".gemini/settings.json") for folder in folders]
@@ -39,7 +45,39 @@ def gemini(launch: Launch, address: str) -> None:
         launch.environ["GOOGLE_GEMINI_BASE_URL"] = address
 
 
-def codex(launch: Launch, address: str) -> None:
+def by_variable(name: str, launch: Launch, address: str, _upstream: URL) -> None:
+    """The variable switches the agent to another login, so it is changed only if it is set."""
+    launch.environ["OPENAI_BASE_URL"] = f"{address}/v1"
+    if launch.environ.get(name):
+        launch.environ[name] = address
+
+
+def opencode(launch: Launch, address: str, upstream: URL) -> None:
+    """A provider's `baseURL` beats the variables, so those that name the upstream are replaced."""
+    folder = launch.path("XDG_CONFIG_HOME", launch.home / ".config") / "opencode"
+    config: dict[str, Any] = {}
+    for name in ("config.json", "opencode.json", "opencode.jsonc"):
+        config |= json_of(folder / name)
+    providers = [
+        match[1]
+        for key, value in config.items()
+        if (match := _OPENCODE_BASE_URL.fullmatch(key))
+        and str(value).rstrip("/") == str(upstream).rstrip("/")
+    ]
+    if not providers:
+        launch.environ["OPENAI_BASE_URL"] = f"{address}/v1"
+        return
+    try:
+        inline = parse_json(launch.environ.get(_OPENCODE_INLINE) or "{}")
+        for name in providers:
+            provider = inline.setdefault("provider", {}).setdefault(name, {})
+            provider.setdefault("options", {})["baseURL"] = address
+    except (ValueError, AttributeError, TypeError):
+        raise SettingsError(f"{_OPENCODE_INLINE} is no valid configuration: unset it") from None
+    launch.environ[_OPENCODE_INLINE] = json.dumps(inline)
+
+
+def codex(launch: Launch, address: str, _upstream: URL) -> None:
     """Codex ignores OPENAI_BASE_URL, and has a key for each provider."""
     provider = _codex_provider(launch)
     key = "openai_base_url" if provider == "openai" else f"model_providers.{provider}.base_url"

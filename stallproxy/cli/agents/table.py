@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Final
+
+from yarl import URL
 
 from stallproxy.cli.agents import redirects
 from stallproxy.cli.agents.launch import Launch
@@ -39,6 +42,8 @@ class Agent:
     """What it calls its process, if not by its command's name."""
     package: str = ""
     """The folder of its scripts, if it starts itself anew from another."""
+    spared_hosts: tuple[str, ...] = ()
+    """It also calls these with a client that does not read `bundle`, so they are tunnelled."""
 
     variables: Mapping[str, str] = field(default_factory=dict)
     """What it gets unless it is set."""
@@ -47,8 +52,10 @@ class Agent:
     option_bars: tuple[str, ...] = ()
     caveats: Mapping[str, str] = field(default_factory=dict)
     """What the user is told for an option."""
-    redirect: Callable[[Launch, str], None] | None = None
-    """How it is given an address for `--upstream`, if not by OPENAI_BASE_URL."""
+    redirect: Callable[[Launch, str, URL], None] | None = None
+    """How it is given our address for an `--upstream`, if not by OPENAI_BASE_URL."""
+    beats_redirect: str = ""
+    """The name of a file whose base URLs even `--upstream` cannot replace."""
 
 
 _CLIENT_CERTIFICATE: Final = "the proxy cannot show a client certificate"
@@ -66,6 +73,8 @@ AGENTS: Final = {
         bundle=bundles.OPENSSL,
         uses_lone_http_proxy=False,
         obstacles={"SSL_CERTIFICATE": _CLIENT_CERTIFICATE},
+        # It fetches that host's list of models with requests.
+        spared_hosts=("openrouter.ai",),
     ),
     "claude": Agent(
         folder=("CLAUDE_CONFIG_DIR", ".claude"),
@@ -101,6 +110,7 @@ AGENTS: Final = {
         other_files=("*.json",),
         base_variables=("COPILOT_PROVIDER_BASE_URL",),
         package="@github/copilot",
+        redirect=partial(redirects.by_variable, "COPILOT_PROVIDER_BASE_URL"),
     ),
     "gemini": Agent(
         folder=("GEMINI_CLI_HOME", ""),
@@ -119,17 +129,21 @@ AGENTS: Final = {
         other_files=("config.toml",),
         base_variables=("KIMI_MODEL_BASE_URL",),
         title="kimi-code",
+        redirect=partial(redirects.by_variable, "KIMI_MODEL_BASE_URL"),
+        beats_redirect="config.toml",
     ),
     "opencode": Agent(
         folder=("XDG_CONFIG_HOME", ".config"),
         other_files=("opencode/*.json", "opencode/*.jsonc"),
         uses_lone_http_proxy=False,
+        redirect=redirects.opencode,
     ),
     "pi": Agent(
         folder=("PI_CODING_AGENT_DIR", ".pi/agent"),
         weak_files=("settings.json",),
         other_files=("models.json",),
         keys={"httpProxy": "HTTPS_PROXY"},
+        beats_redirect="models.json",
     ),
     "qwen": Agent(
         folder=("QWEN_HOME", ".qwen"),
@@ -138,5 +152,6 @@ AGENTS: Final = {
         keys={"proxy": "HTTPS_PROXY", "tools.sandbox": "QWEN_SANDBOX"},
         obstacles=dict.fromkeys(("QWEN_SANDBOX", "--sandbox", "-s"), _SANDBOX),
         package="@qwen-code/qwen-code",
+        beats_redirect="settings.json",
     ),
 }

@@ -88,16 +88,20 @@ def for_agent(given: Given, launch: Launch, agent: Agent) -> Wiring:
     wiring.agent = agent
     given.warnings += [agent.caveats[word] for word in launch.words if word in agent.caveats]
     exported = {launch.environ.get(name, ""): name for name in variables if name not in plain}
-    wiring.out_of_reach = _out_of_reach({**found, **exported}, wiring.interception.network)
+    wiring.out_of_reach = _out_of_reach(agent, {**found, **exported}, wiring.interception.network)
     return wiring
 
 
-def _out_of_reach(sources: Mapping[str, object], variables: Mapping[str, str]) -> list[str]:
+def _out_of_reach(
+    agent: Agent, sources: Mapping[str, Path | str], variables: Mapping[str, str]
+) -> list[str]:
     """A line for each of these base URLs whose requests we would not be able to read."""
     lines = []
     for address, source in sources.items():
         if (url := url_of(address)) and (why := _why_out_of_reach(url, variables)):
             mend = f"pass --upstream {public(url)}"
+            if isinstance(source, Path) and source.name == agent.beats_redirect:
+                mend = f"start `stallproxy --upstream {public(url)}` and put its address there"
             lines.append(f"{public(url)} (from {source}) is not watched, as {why}: {mend}")
     return lines
 
@@ -130,7 +134,7 @@ def _upstream_at(given: Given, origin: URL) -> Upstream:
 def _program(launch: Launch, agent: Agent) -> Program:
     executable = shutil.which(launch.argv[0], path=launch.environ.get("PATH")) or launch.argv[0]
     names = {launch.name, agent.title or launch.name}
-    return Program(Path(executable).resolve(), names, agent.package)
+    return Program(Path(executable).resolve(), names, agent.package, agent.spared_hosts)
 
 
 def _is_plain_http(address: str) -> bool:

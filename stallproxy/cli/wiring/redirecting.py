@@ -31,7 +31,9 @@ def redirected(given: Given, launch: Launch, agent: Agent | None, names: list[st
         given.warnings.append("--watch is unused: with an upstream, the command is redirected")
     is_by_flag = given.sources.get("upstream") == flag("upstream")
     if agent and agent.redirect and is_by_flag and not names:
-        return Wiring(given.config(), [Lead(UNNAMED, "", agent.redirect)])
+        config, redirect = given.config(), agent.redirect
+        url = config.upstreams[UNNAMED].url
+        return Wiring(config, [Lead(UNNAMED, "", lambda it, address: redirect(it, address, url))])
     if not has_chosen_upstream(given) and any(map(launch.environ.get, [OPENAI, *names])):
         given = without_files_upstream(given)
         _infer_upstream(given, launch, names)
