@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of the framers and the dialect readers. Needs `pip install atheris`.
 
-Arguments go to libFuzzer. FUZZ=eventstream or FUZZ=arguments picks a narrower target.
+Arguments go to libFuzzer. FUZZ=eventstream, arguments or loops picks a narrower target.
 A finding is written to the working folder; pass its name to rerun it.
 """
 
@@ -28,10 +28,13 @@ with atheris.instrument_imports(include=["stallproxy"]):
     from stallproxy.dialects.chat.resume import Overlap, Transcript
     from stallproxy.dialects.chat.splice import Splice
     from stallproxy.dialects.framing import FRAMERS, SSEFramer
+    from stallproxy.dialects.loops import BLOCK, LoopDetector
     from stallproxy.dialects.request import Request
     from stallproxy.mock.samples import SAMPLES, chat_chunk
     from stallproxy.relay.clocks import Clocks, for_stream
     from stallproxy.relay.watch import Watch
+
+from bench.loops import cycle_by_the_book
 
 POLICY = policy_of(Settings.model_validate({"upstream": "http://unused.invalid"}))
 FRAMED = [dialect for dialect in dialects.DIALECTS if dialect.name != "agui_protobuf"]
@@ -93,6 +96,19 @@ def check_arguments(given: bytes) -> None:
         assert not whole.are_open
 
 
+def check_loops(given: bytes) -> None:
+    """Each line is a count and a unit to repeat. The detector must agree with a slow reading."""
+    size = sum(given[:1]) + 1
+    lines = [line for line in given[1:].split(b"\n") if line]
+    text = "".join(line[1:].decode("latin-1") * line[0] * 8 for line in lines)[: 6 * BLOCK]
+    text = text[len(text) % BLOCK :]
+    detector = LoopDetector()
+    for at in range(0, len(text), size):
+        detector.feed(text[at : at + size])
+    assert detector.cycle == cycle_by_the_book(text)
+    assert detector.blanks == len(text) - len(text.rstrip())
+
+
 def check_stream(dialect: type[Dialect], size: int, data: bytes) -> None:
     frames, verdict = watched(dialect, [data])
     again, same = watched(dialect, [data[at : at + size] for at in range(0, len(data), size)])
@@ -106,6 +122,7 @@ def check_stream(dialect: type[Dialect], size: int, data: bytes) -> None:
         if dialect.framing is Framing.SSE:
             assert SSEFramer.data(frame.raw) == _data_by_the_book(frame.raw)
     seen.dialect.heartbeat(seen)
+    seen.dialect.token_limit_frames(seen)
     seen.dialect.error_frames(Failure("stalled", 504, "message", "id"), seen)
     if seen.dialect.splices:
         splice = Splice(seen.identity, after_reasoning=True, overlap=Overlap("A b", " "))
@@ -137,6 +154,7 @@ def write_seeds(folder: Path) -> None:
         (folder / f"{index}-chunks").write_bytes(
             b"\6" + b"".join(b"chunk\t%s\n" % e for e in events)
         )
+    (folder / "loops").write_bytes(b"\7\1Well.\n\xffab\n\x20and again ")
     (folder / "arguments").write_bytes(b'\2{"a": ["\\\\", "\\"}"]}')
 
 
@@ -152,7 +170,12 @@ def write_dictionary(path: Path) -> None:
     path.write_text("".join(f'"{token}"\n' for token in escaped))
 
 
-TARGETS = {"streams": check, "eventstream": check_eventstream, "arguments": check_arguments}
+TARGETS = {
+    "streams": check,
+    "eventstream": check_eventstream,
+    "arguments": check_arguments,
+    "loops": check_loops,
+}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as seeds, tempfile.TemporaryDirectory() as other:

@@ -24,11 +24,12 @@ ARGUMENTS: Final = ('{"a"', ":1", "}")
 AGENT: Final = "claude-cli/2"
 ON_A_TERMINAL: Final = "claude-cli/2 (external, cli)"
 CODEX: Final = "codex_exec/1"
-DOCUMENT: Final = b'{"answer":"It is one JSON document."}'
+LOOP_LIMIT: Final = 3000
+REFRAIN: Final = " ~" * 400
 REFUSAL: Final = b'{"error":{"message":"Not now"}}'
 FAULTS: Final = (
     *("stall", "stall", "stall-mid-frame", "keepalives", "truncate", "reset", "error", "empty"),
-    *("skipped-error", "failed-finish", "half-call"),
+    *("skipped-error", "failed-finish", "half-call", "loop"),
     *("refused", "no-connection", "no-headers", "hang-up", "html", "401", "429", "503"),
 )
 _ENDS: Final[list[Event]] = [Wire.END, Wire.END, Then.FREEZE]
@@ -56,7 +57,7 @@ class Case:
         self.policy = _policy(dice)
         if not racing:
             self.policy = replace(self.policy, race_after=OFF, hedge_after=OFF)
-        self.streams = self.dialect not in ("chat", "responses") or dice.random() < 0.95
+        self.streams = self.dialect not in ("chat", "responses") or dice.random() < 0.85
         self.thinks, self.calls = (self.dialect == "chat" and dice.random() < 0.4 for _ in "12")
         self.body: dict[str, Any] = {"model": "m", "stream": self.streams}
         self.body["messages"] = [{"role": "user", "content": "Count."}]
@@ -103,20 +104,26 @@ class Case:
         dice = Random(self.seed * 64 + number)
         fault = dice.choice(FAULTS) if dice.random() < self.fault_rate else None
         skipped = 0
-        if socket.attempt.continuation and dice.random() < 0.7:  # the others echo the prefill
-            skipped = len(json.loads(socket.body)["messages"][-1]["content"].split())
+        if socket.attempt.continuation:
+            prefill = json.loads(socket.body)["messages"][-1]["content"]
+            if dice.random() < 0.7 or REFRAIN in prefill:  # the others echo the prefill
+                skipped = len(prefill.replace(REFRAIN, "").split())
         sample = _sample(self.dialect, number, skipped, self.thinks, self.calls)
         script = self.scripts[socket] = Script(fault, sample)
-        for event, frame, is_content in self._events(script, dice):
+        for event, frame, is_content in self._events(script, number, dice):
             if is_content:
                 script.content_at.add(sum(not isinstance(each, float) for each in script.events))
             script.events.append(event)
             script.frames += [frame] if frame else []
         return script.events
 
-    def _events(self, script: Script, dice: Random) -> Iterator[tuple[Event, bytes, bool]]:
+    def _events(
+        self, script: Script, number: int, dice: Random
+    ) -> Iterator[tuple[Event, bytes, bool]]:
         """Each event, with the frame that it completes and whether that is content."""
         fault, waits = script.fault, _Waits(self.policy, dice)
+        if not self.streams:
+            waits.note(is_content=True)  # no first_timeout applies, and the gaps are those of text
         instead: dict[str | None, list[Event]] = {
             "refused": [offline("refused")],
             "no-connection": [Then.FREEZE],
@@ -128,15 +135,18 @@ class Case:
             return
         yield Wire.CONNECTED, b"", False
         yield waits.next(), b"", False
-        if fault in ("html", "401", "429", "503") or not self.streams:
-            yield from ((event, b"", False) for event in _no_stream(fault, dice))
+        if fault in ("html", "401", "429", "503"):
+            yield from ((event, b"", False) for event in _refusal(fault, dice))
+            return
+        if not self.streams:
+            yield from _document(fault, number, waits, dice)
             return
         packer = zlib.compressobj(1, wbits=25, memLevel=1) if dice.random() < 0.04 else None
         encoding = {"content_encoding": "gzip"} if packer else {}
         # A stream with no type of its own has to be told by its first bytes.
         is_typeless = self.dialect in ("chat", "responses") and not packer and dice.random() < 0.1
         yield head(200, None if is_typeless else script.sample.media_type, **encoding), b"", False
-        frames, last = self._frames(script, dice)
+        frames, last = self._frames(script, number, dice)
         for frame, is_content, is_closing in frames:
             if not is_closing and (wait := waits.next()):
                 yield wait, b"", False
@@ -155,7 +165,9 @@ class Case:
                 yield from ((step, b"", False), (keepalive, keepalive, False))
         yield from ((dice.choice([0.0, 0.0, 0.5]), b"", False), (last, b"", False))
 
-    def _frames(self, script: Script, dice: Random) -> tuple[list[tuple[bytes, bool, bool]], Event]:
+    def _frames(
+        self, script: Script, number: int, dice: Random
+    ) -> tuple[list[tuple[bytes, bool, bool]], Event]:
         """The frames, each with whether it is content and is closing, and what ends them."""
         sample, fault = script.sample, script.fault
         opening = [
@@ -181,6 +193,8 @@ class Case:
             )
         least = 2 if self.dialect == "cohere" else 0  # only its first event shows what it is
         frames = frames[: dice.randint(least, len(frames))]
+        if fault == "loop" and _can_finish(self.dialect):
+            return frames + [(_refrain(self.dialect, number), True, False)] * 9, Then.FREEZE
         if fault == "skipped-error" and sample.skipped_error:
             return [*frames, (sample.skipped_error, False, False)], dice.choice(_ENDS)
         if fault == "error" and sample.error:
@@ -231,6 +245,7 @@ def _policy(dice: Random) -> Policy:
         hedge_after=pick([OFF, OFF, OFF, 5.0]),
         race_after={"off": OFF, "auto": 0.0}.get(race, pick([5.0, 10.0])),
         race_is_learned=race == "auto",
+        loop_limit=pick([LOOP_LIMIT, LOOP_LIMIT, OFF]),
         notices=dice.random() < 0.1,
         max_hold_size=pick([2**25] * 9 + [600]),
     )
@@ -261,16 +276,34 @@ def _sample(dialect: str, number: int, skipped: int, thinks: bool, calls: bool) 
     )
 
 
-def _no_stream(fault: str | None, dice: Random) -> list[Event]:
+@cache
+def _refrain(dialect: str, number: int) -> bytes:
+    frame = SAMPLES[dialect]([REFRAIN]).content[0]
+    return frame.replace(b"chatcmpl-mock", b"chatcmpl-%d" % number)
+
+
+def _refusal(fault: str, dice: Random) -> list[Event]:
     if fault == "html":
         return [head(200, "text/html"), b"<html>", Wire.END]
-    if fault and fault.isdigit():
-        asks = {"retry_after": dice.choice(["1", "45", "600"])} if fault == "429" else {}
-        end = dice.choice(_ENDS)
-        return [head(int(fault), "application/json", **asks), REFUSAL[:9], REFUSAL[9:], end]
-    rest: list[Event] = [DOCUMENT[9:], Wire.END]
-    broken: list[Event] = [Then.RESET if fault == "reset" else Then.FREEZE]
-    return [head(200, "application/json"), DOCUMENT[:9], *(broken if fault else rest)]
+    asks = {"retry_after": dice.choice(["1", "45", "600"])} if fault == "429" else {}
+    end = dice.choice(_ENDS)
+    return [head(int(fault), "application/json", **asks), REFUSAL[:9], REFUSAL[9:], end]
+
+
+def _document(
+    fault: str | None, number: int, waits: _Waits, dice: Random
+) -> Iterator[tuple[Event, bytes, bool]]:
+    """The reply to a call that asks for no stream. Each attempt's has its number at both ends."""
+    document = b'{"%d":"It is one JSON document.","attempt":%d}' % (number, number)
+    pieces = [b"\n"] * dice.choice([0, 0, 3]) + [document[:9], document[9:]]
+    ends: dict[str | None, Event] = {None: Wire.END, "empty": Wire.END, "reset": Then.RESET}
+    if fault:
+        del pieces[-2 if fault == "empty" else -dice.randint(1, 2) :]
+    yield head(200, "application/json"), b"", False
+    for piece in pieces:
+        yield waits.next() / 2, b"", False
+        yield piece, piece, not piece.isspace()
+    yield ends.get(fault, Then.FREEZE), b"", False
 
 
 def keepalive_of(sample: Sample) -> bytes | None:

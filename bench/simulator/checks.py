@@ -8,8 +8,8 @@ from typing import Final
 from bench.simulator.cases import (
     ARGUMENTS,
     CODEX,
-    DOCUMENT,
     ON_A_TERMINAL,
+    REFRAIN,
     REFUSAL,
     WORDS,
     Case,
@@ -20,6 +20,7 @@ from stallproxy.config.units import OFF
 from stallproxy.dialects.eventstream import HEARTBEAT
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.attempt import Role
+from stallproxy.relay.endings import Fault
 from stallproxy.relay.uptime import TICK
 
 _HEARTBEAT: Final = re.compile(
@@ -45,6 +46,7 @@ def check(seed: int) -> str:
         return "observed"
     _check_bounds(case, world)
     _check_client_waits(case, world)
+    _check_loops(case, world)
     if world.left:
         return "left"
     writes = said(world)
@@ -55,14 +57,19 @@ def check(seed: int) -> str:
     if any(result == "won" for _, result in world.races):
         _check_win(case, world)
         return "replaced" if is_whole else "restarted"
-    expected = b"".join(first.frames) if case.streams else DOCUMENT
-    assert b"".join(write.data for write in writes) == expected, "a healthy stream was changed"
+    got, expected = b"".join(write.data for write in writes), b"".join(first.frames)
+    if not case.streams:
+        got, expected = got.lstrip(), expected.lstrip()
+    assert got == expected, "a healthy stream was changed"
     assert not world.aborted, "a healthy stream was aborted"
     if not world.races:
         assert len(world.sockets) == 1, "a healthy stream was asked for twice"
         return "healthy"
     if not case.lags:
-        _check_no_later(writes, said(Case(seed, racing=False).play()))
+        alone = Case(seed, racing=False).play()
+        assert world.ended_at <= alone.now + 1e-6, "racing delayed the end of a healthy reply"
+        if case.streams:
+            _check_no_later(writes, said(alone))
     return "healthy, with a needless backup"
 
 
@@ -122,6 +129,23 @@ def _check_client_waits(case: Case, world: World) -> None:
                 assert any(at <= moment <= due for moment in heard), "the client was kept waiting"
 
 
+def _check_loops(case: Case, world: World) -> None:
+    looped = 0
+    for socket in world.sockets:
+        attempt = socket.attempt
+        if attempt.role is Role.IN_TURN:
+            assert looped < 2, "a loop was retried twice"
+            if attempt.continuation and case.policy.loop_limit != OFF:
+                assert REFRAIN.encode() not in socket.body, "a loop was resumed"
+        frames = [event for _, event in socket.delivered if isinstance(event, bytes)]
+        read = sum(REFRAIN.encode() in frame for frame in frames) * len(REFRAIN)
+        assert read <= case.policy.loop_limit + len(REFRAIN), "a loop went on past its limit"
+        assert attempt.ending is not None
+        if attempt.ending.fault is Fault.LOOPING:
+            assert case.scripts[socket].fault == "loop", "a healthy stream was taken for a loop"
+            looped += attempt in world.relay.attempts.leaders
+
+
 def _check_observed(world: World) -> None:
     (socket,) = world.sockets
     events = [event for _, event in socket.delivered]
@@ -176,12 +200,12 @@ def _check_win(case: Case, world: World) -> None:
     index = [result for _, result in world.races].index("won")
     backup, times = world.sockets[index + 1], _content_times(case, world.sockets[0])
     assert _content_times(case, backup), "a backup with no content won"
-    if times:
+    if times or not case.streams:
         script = case.scripts[backup]
         heard = sum(moment <= at for moment, _ in backup.delivered)
         events = [each for each in script.events if not isinstance(each, float)]
         assert not script.fault and heard >= len(events) - 1, "an unfinished backup won"
-        assert max(times) <= backup.opened_at, "an attempt that woke was replaced"
+        assert max(times, default=0) <= backup.opened_at, "an attempt that woke was replaced"
 
 
 def _check_no_later(raced: list[Write], alone: list[Write]) -> None:
@@ -199,8 +223,12 @@ def _check_reply(case: Case, world: World, body: bytes) -> bool:
         assert world.aborted or json.loads(body), "half an HTTP error looks whole"
         return False
     if not case.streams:
-        assert world.aborted or body in (DOCUMENT, b"<html>"), "half a body looks whole"
-        return body == DOCUMENT
+        whole = [b"".join(each.frames).lstrip() for each in case.scripts.values() if not each.fault]
+        is_whole = body.lstrip() in whole
+        # Where it is not held, a blank reply whose head has had to go out is relayed as it came.
+        is_relayed = body == b"<html>" or not (body.strip() or world.relay.reply.holds_document)
+        assert world.aborted or is_whole or is_relayed, "half a body looks whole"
+        return is_whole
     last = world.writes[-1].data if world.writes else b""
     has_ours = _OURS in last and b"[stallproxy: " not in last
     if b'"max_tokens"' in last:
@@ -244,7 +272,7 @@ def _check_chat(case: Case, relayed: bytes) -> tuple[bool, bool]:
     chunks = [json.loads(line) for line in lines if line != b" [DONE]"]
     deltas = [choice["delta"] for chunk in chunks for choice in chunk.get("choices", [])]
     functions = [call["function"] for delta in deltas for call in delta.get("tool_calls", [])]
-    text = "".join(delta.get("content") or "" for delta in deltas)
+    text = "".join(delta.get("content") or "" for delta in deltas).replace(REFRAIN, "")
     arguments = "".join(function.get("arguments", "") for function in functions)
     errors = [place for place, chunk in enumerate(chunks) if "error" in chunk]
     assert sum("role" in delta for delta in deltas) <= 1, "the role came twice"

@@ -7,7 +7,7 @@ from stallproxy.dialects.agui import AGUI
 from stallproxy.dialects.agui_protobuf import AGUIProtobuf
 from stallproxy.dialects.anthropic import Anthropic, ClaudeOnVertex
 from stallproxy.dialects.base import Dialect
-from stallproxy.dialects.bedrock import Bedrock, ClaudeOnBedrock
+from stallproxy.dialects.bedrock import Bedrock, ClaudeOnBedrock, Converse
 from stallproxy.dialects.chat import Chat, Continuation, Seam, Splice, Splicer, mirrored
 from stallproxy.dialects.clients import client_for
 from stallproxy.dialects.completions import Completions
@@ -17,7 +17,7 @@ from stallproxy.dialects.payload import decode_object, dig
 from stallproxy.dialects.plain import Plain
 from stallproxy.dialects.request import Request, decode_body
 from stallproxy.dialects.responses import Responses
-from stallproxy.dialects.terminals import Terminated, WorkersAI
+from stallproxy.dialects.terminals import LlamaCompletion, Terminated, WorkersAI
 
 __all__ = ["Continuation", "Seam", "Splice", "Splicer", "mirrored"]
 
@@ -35,7 +35,15 @@ DIALECTS: Final[tuple[type[Dialect], ...]] = (
     Bedrock,
 )
 # Each of these goes by the name of one of those above.
-_VARIANTS: Final = (ClaudeOnVertex, ClaudeOnBedrock, CodeAssist, Terminated, WorkersAI)
+_VARIANTS: Final = (
+    ClaudeOnVertex,
+    ClaudeOnBedrock,
+    CodeAssist,
+    Converse,
+    LlamaCompletion,
+    Terminated,
+    WorkersAI,
+)
 _ALL: Final[tuple[type[Dialect], ...]] = (*DIALECTS, *_VARIANTS)
 _EMBEDDINGS: Final = ("/embeddings", "/api/embed", ":embedContent", ":batchEmbedContents")
 
@@ -84,6 +92,8 @@ def read_request(
         model=model,
         wants_stream=wants_stream,
         wants_document=bool(method == "POST" and dialect.paths and model and not wants_stream),
+        comes_in_pieces=dialect.comes_in_pieces(path),
+        wants_length=body.wants_length,
         wants_no_output=bool(dig(body.prompt_cache_options, "prewarm")),
         repeatable=repeatable and not (claimant or body.acts_outside),
         embeds=embeds,

@@ -16,6 +16,9 @@ class _Event(msgspec.Struct, rename="camel"):
     thread_id: Any = None
     run_id: Any = None
     tool_call_id: Any = None
+    tool_call_name: Any = None
+    delta: Any = None
+    content: Any = None
 
 
 _decode: Final = Decoder(_Event).decode
@@ -62,7 +65,8 @@ class AGUI(Plain):
             case other if not _TYPES.fullmatch(other):
                 self._unknown(data)
         self.patient = self.in_block = bool(self._awaiting_result)
-        return Kind.OTHER
+        # A tool's result counts too, since an agent that polls for a change is not looping.
+        return self._content(Kind.OTHER, event.delta or event.tool_call_name or event.content)
 
     @classmethod
     def error_frames(cls, failure: Failure, seen: Seen) -> bytes:

@@ -105,6 +105,8 @@ class Anthropic(Dialect):
                 if name == "fallback":
                     # Another model takes over, and clients drop a call that the first left open.
                     self.arguments = Arguments()
+                if self._in_tool_call:
+                    self._call(dig(event.content_block, "name"), None)
                 self._move_to(Stage.OPEN)
                 return self._read_piece(event.content_block, event.index)
             case "content_block_stop":
@@ -155,7 +157,7 @@ class Anthropic(Dialect):
         elif kind is Kind.TEXT and self.position != (index,):
             self.position = _AfterText(index)
         self._move_to(Stage.OPEN)
-        return self._content(kind, value)
+        return self._call(None, value) if kind is Kind.TOOL else self._content(kind, value)
 
     def _read_stop(self, holder: object) -> bool:
         if reason := as_text(dig(holder, "stop_reason")):

@@ -13,11 +13,12 @@ import msgspec
 
 from stallproxy.dialects.arguments import Arguments
 from stallproxy.dialects.clients import UNKNOWN_CLIENT, ClientTraits
-from stallproxy.dialects.payload import as_count, as_text, decode_object, dig, sse
+from stallproxy.dialects.loops import LoopDetector
+from stallproxy.dialects.payload import as_count, as_text, decode_object, dig, encode, sse
 from stallproxy.dialects.request import Body, Request
 
-# A model that loops on whitespace is alive but going nowhere.
-MAX_BLANK_RUN: Final = 2000
+MAX_CHOICES_FOLLOWED: Final = 16
+"""Further choices are not watched for loops, so that an upstream cannot fill the memory."""
 
 
 class Kind(IntEnum):
@@ -88,8 +89,12 @@ _BUDGETS_AND_FILTERS: Final = (
 _FAILURES: Final = (
     *("error", "abort", "aborted", "insufficient_system_resource", "network_error"),
     *("malformed_function_call", "malformed_response", "unexpected_tool_call"),
-    *("malformed_model_output", "malformed_tool_use"),
+    *("malformed_model_output", "malformed_tool_use", "schema_enforcement_failed"),
 )
+_KNOWN_TO_CLIENTS: Final = ("schema_enforcement_failed",)
+"""Failures that clients have words for, so that no error need be added."""
+# Not after `stop_sequence`, and not in Responses: healthy answers end in reasoning there.
+_ANSWER_EXPECTED: Final = ("end_turn", "repetition")
 NOTES: Final = frozenset(
     {"ping", "keepalive", "keep_alive", "keep-alive", "heartbeat", "{}"}
     | {"response.keep_alive", "response.metadata", "response.compaction.compacting"}
@@ -197,28 +202,10 @@ class Dialect:
     """Its chunks stand alone, so one attempt's can follow another's."""
 
     __slots__ = (
-        "_choice_done",
-        "_open_choice",
-        "_was_stopped",
-        "arguments",
-        "blank_run",
-        "error",
-        "failed_finishes",
-        "finish_reason",
-        "has_call",
-        "identity",
-        "in_block",
-        "may_end",
-        "output_tokens",
-        "patient",
-        "position",
-        "reasoning_tokens",
-        "request",
-        "run_id",
-        "stage",
-        "stop",
-        "thread_id",
-        "unknown_frames",
+        "_choice_done", "_loops", "_open_choice", "_was_stopped", "arguments", "error",
+        "failed_finishes", "finish_reason", "has_call", "identity", "in_block", "loop", "may_end",
+        "output_tokens", "patient", "position", "reasoning_tokens", "request", "run_id", "stage",
+        "stop", "thread_id", "unknown_frames",
     )  # fmt: skip
 
     def __init__(self, request: Request) -> None:
@@ -236,7 +223,9 @@ class Dialect:
         self.has_call = False
         """A tool call has opened that the client is to run."""
         self.unknown_frames = 0
-        self.blank_run = 0
+        self.loop = LoopDetector()
+        """That of the choice which had the last content."""
+        self._loops: dict[object, LoopDetector] = {0: self.loop}
         self.stop = Stop.UNEXPLAINED
         self.finish_reason: str | None = None
         self.failed_finishes: dict[object, str] = {}
@@ -266,6 +255,11 @@ class Dialect:
     @classmethod
     def wants_stream(cls, body: Body | None, query: str, accepts_sse: bool) -> bool:
         return accepts_sse if body is None else body.stream is True
+
+    @classmethod
+    def comes_in_pieces(cls, path: str) -> bool:
+        """Whether a reply to this path is of use piece by piece, even if it is one document."""
+        return False
 
     @classmethod
     def repeatable(cls, body: Body) -> bool:
@@ -317,7 +311,14 @@ class Dialect:
         spent = (self.output_tokens or 0) >= (self.request.max_tokens or math.inf)
         if self.arguments.are_open and not (spent or self._was_stopped):
             return Flaw.OPEN_ARGUMENTS
+        only_reasoned = highest in (Kind.REASONING, Kind.SEALED_REASONING)
+        if only_reasoned and self.finish_reason in _ANSWER_EXPECTED:
+            return Flaw.ONLY_REASONING
         return None
+
+    def clients_know(self, failed_finish: str) -> bool:
+        """Whether they report this finish reason by themselves."""
+        return self.relays_failed_finish or failed_finish in _KNOWN_TO_CLIENTS
 
     def awaits_usage(self, highest: Kind) -> bool:
         """Whether the token count that may follow the finish could still show a flaw."""
@@ -325,13 +326,25 @@ class Dialect:
 
     def _content(self, kind: Kind, text: object = None) -> Kind:
         """Note content, with its text where it has any."""
-        if not isinstance(text, str) or not text[-1:].isspace():
-            self.blank_run = 0
-        elif text.isspace():
-            self.blank_run += len(text)
+        if isinstance(text, str) and text:
+            self.loop.feed(text)
         else:
-            self.blank_run = len(text) - len(text.rstrip())
+            self.loop.blanks = 0
         return kind
+
+    def _call(self, name: object, arguments: object) -> Kind:
+        """Note a piece of a tool call. A model may loop inside one call, or across many."""
+        if name:
+            self._content(Kind.TOOL, name)
+        if arguments and not isinstance(arguments, str):
+            arguments = encode(arguments).decode()
+        return self._content(Kind.TOOL, arguments)
+
+    def _turn_to(self, choice: object) -> None:
+        """The content that follows is this choice's."""
+        self.loop = self._loops.get(choice) or LoopDetector()
+        if len(self._loops) < MAX_CHOICES_FOLLOWED:
+            self._loops[choice] = self.loop
 
     def _unknown(self, data: bytes) -> Kind:
         """A frame that is not this dialect's is content, unless it is a gateway's note."""

@@ -38,15 +38,23 @@ class _OnBedrock(Dialect):
 
     def read(self, data: bytes) -> Kind:
         kind = self._read_model(data)
+        self.may_end = False
         if b'"amazon-bedrock-' in data:
             chunk = decode_object(data)
             if dig(chunk, _GUARDRAIL) == "INTERVENED":
-                self._finish("guardrail_intervened")
-                self._move_to(Stage.FINISHED)
+                self._read_intervention(kind)
             if metrics := dig(chunk, _METRICS):
                 self.output_tokens = as_count(dig(metrics, "outputTokenCount"))
                 self._terminate()
         return kind
+
+    def _read_intervention(self, kind: Kind) -> None:
+        """A guardrail may block the rest of an answer, or only mask one piece of it."""
+        self._finish("guardrail_intervened")
+        if kind >= Kind.REASONING:
+            self.may_end = True
+        else:
+            self._move_to(Stage.FINISHED)
 
     def _read_model(self, data: bytes) -> Kind:
         raise NotImplementedError
@@ -88,6 +96,7 @@ class Bedrock(_OnBedrock):
             self._move_to(Stage.OPEN)
             if call := dig(event, "start", "toolUse"):
                 self.has_call |= dig(call, "type") != "server_tool_use"
+                self._call(dig(call, "name"), None)
             return self._content(Kind.TOOL) if dig(event, "start") else Kind.STRUCTURE
         if "contentBlockStop" in chunk:
             self.patient, self.in_block = True, False
@@ -118,6 +127,20 @@ class Bedrock(_OnBedrock):
         if reasoning := dig(delta, "reasoningContent"):
             return self._content(Kind.SEALED_REASONING, dig(reasoning, "text"))
         return self._content(Kind.OTHER)
+
+
+class Converse(Bedrock):
+    """The call that asks for no stream."""
+
+    paths = ("/converse",)
+
+    @classmethod
+    def serves(cls, path: str) -> bool:
+        return super().serves(path) and "/model/" in path
+
+    @classmethod
+    def wants_stream(cls, body: Body | None, query: str, accepts_sse: bool) -> bool:
+        return False
 
 
 class ClaudeOnBedrock(_OnBedrock, Anthropic):

@@ -53,6 +53,10 @@ class Gemini(Dialect):
         return model_in_path(path)
 
     @classmethod
+    def comes_in_pieces(cls, path: str) -> bool:
+        return path.endswith(":streamGenerateContent")  # without alt=sse it is a JSON array
+
+    @classmethod
     def choices(cls, body: Body) -> int:
         return as_count(dig(body.generation_config, "candidateCount")) or 1
 
@@ -80,6 +84,7 @@ class Gemini(Dialect):
         return self.request.client.skips_framed_errors and bool(SSEFramer.data(raw))
 
     def _read_candidate(self, candidate: _Candidate) -> Kind:
+        self._turn_to(candidate.index or 0)
         parts = as_list(dig(candidate.content, "parts"))
         kind = max([Kind.STRUCTURE, *map(self._read_part, parts)])
         reason = as_text(candidate.finish_reason)
@@ -94,7 +99,9 @@ class Gemini(Dialect):
         if not isinstance(part, dict) or part.keys() - _NO_CONTENT:
             self.patient = True  # a call, code or an image: more may be in the making
             self.has_call |= has(part, "functionCall")
-            return self._content(Kind.TOOL if dig(part, "functionCall") else Kind.OTHER)
+            if call := dig(part, "functionCall"):
+                return self._call(dig(call, "name"), dig(call, "args") or dig(call, "partialArgs"))
+            return self._content(Kind.OTHER)
         if text := part.get("text"):
             thought = bool(part.get("thought"))
             self.patient = thought or self.request.declares_tools

@@ -5,7 +5,7 @@ from typing import Any, Final
 import msgspec
 
 from stallproxy.dialects.base import Dialect, Failure, Framing, Kind, Seen
-from stallproxy.dialects.payload import Decoder, as_count, as_text, dig, encode
+from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig, encode
 from stallproxy.dialects.request import Body, Request
 
 
@@ -76,8 +76,10 @@ class Ollama(Dialect):
             self.patient = self.request.declares_tools
         if line.image or dig(line.message, "images"):
             kind = self._content(Kind.OTHER)
-        if dig(line.message, "tool_calls"):
-            kind = self._content(Kind.TOOL)
+        if calls := dig(line.message, "tool_calls"):
+            kind = Kind.TOOL
+            for call in as_list(calls):
+                self._call(dig(call, "function", "name"), dig(call, "function", "arguments"))
             self.patient = self.has_call = True
         return kind
 

@@ -39,6 +39,8 @@ class Body(msgspec.Struct):
     format: Any = None
     response_format: Any = None
     prompt_cache_options: Any = None
+    ignore_eos: Any = None
+    min_tokens: Any = None
     max_tokens: Any = None
     max_completion_tokens: Any = None
     max_output_tokens: Any = None
@@ -56,6 +58,10 @@ class Body(msgspec.Struct):
     @property
     def is_structured(self) -> bool:
         return bool(self.format) or dig(self.response_format, "type") not in (None, "text")
+
+    @property
+    def wants_length(self) -> bool:
+        return self.ignore_eos is True or bool(as_count(self.min_tokens))
 
     @property
     def token_limit(self) -> int | None:
@@ -130,6 +136,10 @@ class Request(msgspec.Struct, frozen=True):
     wants_stream: bool = False
     wants_document: bool = False
     """It asks a model for an answer in one JSON document."""
+    comes_in_pieces: bool = False
+    """Even as one document, its reply is of use before all of it is there."""
+    wants_length: bool = False
+    """It forbids the model to stop, as load tests do, so a loop is to be expected."""
     wants_no_output: bool = False
     """It only warms a cache."""
     repeatable: bool = False

@@ -75,6 +75,7 @@ class Responses(Dialect):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._open_blocks = 0
+        self._has_had_delta = False
         self._is_buffered = False
         """The provider has said that it keeps this turn's output back while it checks it."""
 
@@ -137,6 +138,7 @@ class Responses(Dialect):
         if subject == "output_item":
             done = action == "done"
             self.has_call |= _is_client_call(event.item)
+            self._follow_call(event.item, done=done)
             is_block = dig(event.item, "type") != "message"
             self._open_blocks = max(self._open_blocks + (-is_block if done else is_block), 0)
             self.patient = done or is_block
@@ -150,12 +152,23 @@ class Responses(Dialect):
         kind = _kind_of(str(dig(event.part, "type") or subject))
         if action == "delta":
             self.patient = self.in_block = kind not in (Kind.TEXT, Kind.OTHER)
-            return self._content(kind, event.delta) if event.delta else Kind.STRUCTURE
+            if not event.delta:
+                return Kind.STRUCTURE
+            self._has_had_delta = True
+            return self._content(kind, None if subject.endswith("audio") else event.delta)
         self.patient |= action == "done"
         if subject.endswith(("_part", "_text")) and action in ("added", "done"):
             text = event.text or dig(event.part, "text") or dig(event.part, "refusal")
             return self._content(kind) if text else Kind.STRUCTURE
         return Kind.STRUCTURE if action in _TOOL_STATES else self._content(kind)
+
+    def _follow_call(self, item: object, *, done: bool) -> None:
+        """Its name counts towards a loop, and so do arguments that came with no delta."""
+        if not done:
+            self._has_had_delta = False
+        elif name := dig(item, "name"):
+            whole = dig(item, "arguments") or dig(item, "input")
+            self._call(name, None if self._has_had_delta else whole)
 
     def _read_item(self, item: object, index: object) -> Kind:
         """A finished item. Some arrive whole, with no delta before them."""

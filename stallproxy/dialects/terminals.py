@@ -24,6 +24,8 @@ class _Event(msgspec.Struct):
     event_type: Any = None
     delta: Any = None
     error: Any = None
+    content: Any = None
+    stop: Any = None
 
 
 _decode: Final = Decoder(_Event).decode
@@ -57,7 +59,7 @@ class Terminated(Plain):
             self._move_to(Stage.FINISHED)
         elif name.endswith(".partial_image"):
             self._move_to(Stage.OPEN)
-        return Kind.OTHER
+        return self._content(Kind.OTHER, dig(event.delta, "message", "content", "text"))
 
     @classmethod
     def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
@@ -79,3 +81,20 @@ class WorkersAI(Terminated):
     @classmethod
     def claims(cls, first: dict[str, Any]) -> bool:
         return False
+
+
+class LlamaCompletion(Terminated):
+    """llama.cpp's own format, whose last chunk says `stop`."""
+
+    @classmethod
+    def claims(cls, first: dict[str, Any]) -> bool:
+        has_own_key = bool(first.keys() & {"tokens", "id_slot"})
+        return has_own_key and "content" in first and isinstance(first.get("stop"), bool)
+
+    def read(self, data: bytes) -> Kind:
+        event = _decode(data) or _Event()
+        if event.error:
+            self._terminate(event.error)
+        elif event.stop is not None:
+            self._move_to(Stage.FINISHED if event.stop else Stage.OPEN)
+        return self._content(Kind.OTHER, event.content)

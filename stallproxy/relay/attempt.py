@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from enum import Enum, auto
+from http import HTTPStatus
 from typing import NamedTuple
 
 from stallproxy.config.units import OFF
 from stallproxy.dialects import Continuation
 from stallproxy.dialects.base import Flaw, Frame
 from stallproxy.dialects.shape import Head
-from stallproxy.relay.body import Body, Context, Passthrough, Sniffing, Step, Streaming
+from stallproxy.relay.body import Body, Context, Document, Passthrough, Sniffing, Step, Streaming
 from stallproxy.relay.endings import STALL, Ending, offline
 from stallproxy.relay.route import Lesson
 from stallproxy.relay.upstream_errors import PREFILL_REFUSED
@@ -88,6 +89,13 @@ class Attempt:
         return self.watch is not None and self.watch.has_content
 
     @property
+    def has_answer(self) -> bool:
+        """It has ended well, with content or with a document."""
+        if self.ending is None or self.ending.fault:
+            return False
+        return self.has_content or isinstance(self._body, Document)
+
+    @property
     def gives_frames(self) -> bool:
         """The client is to get its frames, and not its bytes."""
         return self.watch is not None
@@ -95,7 +103,7 @@ class Attempt:
     @property
     def came_whole(self) -> bool:
         """It has ended, and a client that got its bytes has had them all."""
-        return self.ending is not None and self.ending.is_whole
+        return self.ending is not None and self.ending.relayable
 
     @property
     def has_backlog(self) -> bool:
@@ -121,7 +129,8 @@ class Attempt:
         assert ending is not None
         status = self.head.status if self.head else None
         if watch is None:
-            return Lesson(ending, status, waits=None, dialect="", gave_reason=None)
+            waits = self.clocks.longest if ending.is_whole and self.has_answer else None
+            return Lesson(ending, status, waits, dialect="", gave_reason=None)
         is_healthy = ending.is_whole and watch.has_whole_answer
         # A verdict on a missing reason counts too, since the model may have changed its habit.
         shows_habit = ending.is_whole or watch.flaw is Flaw.NO_FINISH_REASON
@@ -145,7 +154,9 @@ class Attempt:
     def on_head(self, head: Head, now: float) -> None:
         self.head = head
         self.answered_at = self.heard_at = now
-        self._follow(Sniffing(head, self._context, now), now)
+        is_document = head.status == HTTPStatus.OK and head.media_type.endswith("json")
+        state = Document if is_document and self._context.holds_document else Sniffing
+        self._follow(state(head, self._context, now), now)
 
     def on_bytes(self, data: bytes, now: float) -> bool:
         """True unless the read only added frames to a stream that goes on as before.
@@ -164,7 +175,8 @@ class Attempt:
             return True
         if not isinstance(body, Streaming):
             return True
-        return body.has_backlog or clocks.allowances is not allowances
+        is_looping = clocks.looping_since is not None
+        return is_looping or body.has_backlog or clocks.allowances is not allowances
 
     def on_eof(self, broken: str | None, now: float) -> None:
         """`broken` says how the body ended, if not as HTTP says it should."""

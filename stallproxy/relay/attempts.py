@@ -153,5 +153,6 @@ class Attempts:
             request=request,
             clocks=Clocks(allowances, now),
             claim=self._claims.new(),
+            holds_document=self._reply.holds_document,
             continues=self._reply.has_text,
         )

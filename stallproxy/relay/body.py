@@ -1,19 +1,29 @@
 """The states in which an attempt reads its reply's body.
 
-    Body ──head──► Sniffing ──it is a stream──► Streaming
-                      └──the relay takes it as it is──► Passthrough
+    Body ─┬─ a head ─► Sniffing ─┬─ it is a stream ─► Streaming
+          │                      └─ the relay takes it as it is ─► Passthrough
+          └─ the head of a document that is held ─► Document ─ it is too large ─► Passthrough
 
 A state never changes its attempt. It returns what it found: the next state, an ending, or None.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final, TypeAlias
 
 from stallproxy.config.policy import Policy
 from stallproxy.dialects.base import Dialect, Frame
 from stallproxy.dialects.inflate import SLICE, CorruptError, Inflater
+from stallproxy.dialects.payload import is_object
 from stallproxy.dialects.request import Request
-from stallproxy.dialects.shape import ErrorDocument, Head, NotAStream, Shape, error_body, shape_of
+from stallproxy.dialects.shape import (
+    PEEK_LIMIT,
+    ErrorDocument,
+    Head,
+    NotAStream,
+    Shape,
+    error_body,
+    shape_of,
+)
 from stallproxy.relay import clocks as allow
 from stallproxy.relay.budget import Claim
 from stallproxy.relay.clocks import Clocks
@@ -37,6 +47,8 @@ class Context:
     request: Request
     clocks: Clocks
     claim: Claim
+    holds_document: bool
+    """A reply in JSON is kept until it is whole, so that another attempt can take its place."""
     continues: bool
     """The client has text from an earlier attempt, so this one may have nothing to add."""
 
@@ -261,6 +273,49 @@ class Streaming(Body):
     def _keep(self, frames: list[Frame], ending: Ending) -> Ending:
         self._frames += frames
         return ending
+
+
+class Document(_Unframed):
+    """Keeps a reply in JSON until it is whole. Before that, none of it is of use to the client."""
+
+    def __init__(self, head: Head, context: Context, now: float) -> None:
+        super().__init__(head, context)
+        self._has_begun = False
+        """Its head has gone out, so it is too late for an HTTP error."""
+        context.clocks.allow(allow.for_padding(context.policy), now)
+
+    @property
+    def size(self) -> int:
+        return len(self._bytes)
+
+    def feed(self, data: bytes, now: float) -> Step:
+        context = self._context
+        self._bytes += data
+        if data.strip():
+            context.clocks.progressed(now)
+        if self.size > context.policy.max_hold_size or not context.claim.resize(self.size):
+            return Passthrough(self._head, context, now)
+        return None
+
+    def close(self, broken: str | None, now: float) -> Step:
+        if broken:
+            return truncated(broken)
+        if self.size < PEEK_LIMIT:  # no error is larger
+            context, body = self._context, bytes(self._bytes)
+            match shape_of(self._head, body, context.dialect, context.request, True):
+                case Shape.BLANK:
+                    return BLANK
+                case ErrorDocument(error):
+                    return replace(error_document(error), relayable=self._has_begun)
+        if self._head.encoding or is_object(self._bytes):
+            return WHOLE
+        return replace(truncated("its body is no whole JSON object"), relayable=True)
+
+    def take_blanks(self) -> bytes | None:
+        if self._head.encoding:
+            return None
+        self._has_begun = True
+        return b"" if self._bytes.strip() else self.take_bytes()
 
 
 class Passthrough(_Unframed):

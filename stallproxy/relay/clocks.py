@@ -35,6 +35,8 @@ class Period(StrEnum):
     STEADY = auto()
     PATIENT = auto()
     FINISHED = auto()
+    DOCUMENT = auto()
+    """The whole of a call that asks for no stream."""
 
 
 class Allowances(NamedTuple):
@@ -77,7 +79,8 @@ def for_answer_that_may_go_on(policy: Policy, *, patient: bool) -> Allowances:
 
 def for_headers(policy: Policy) -> Allowances:
     """A reply that is no stream stays silent until the whole answer exists."""
-    return Allowances(UNLIMITED, Allowance(policy.progress_timeout, "progress_timeout"))
+    progress = Allowance(policy.progress_timeout, "progress_timeout")
+    return Allowances(UNLIMITED, progress, Period.DOCUMENT)
 
 
 def for_body(policy: Policy) -> Allowances:
@@ -86,7 +89,7 @@ def for_body(policy: Policy) -> Allowances:
 
 def for_padding(policy: Policy) -> Allowances:
     """Whitespace before a JSON document keeps the connection alive, and proves nothing more."""
-    return Allowances(_patient_gap(policy), Allowance(policy.progress_timeout, "progress_timeout"))
+    return for_headers(policy)._replace(silence=_patient_gap(policy))
 
 
 def for_last_bytes(policy: Policy) -> Allowances:
@@ -107,7 +110,7 @@ class Clocks:
 
     __slots__ = (
         "_heard_at", "_paused_at", "_remarked_on", "_second_look_at", "_stopped", "_waits",
-        "allowances", "longest", "paused_total", "progress_at", "steps",
+        "allowances", "longest", "looping_since", "paused_total", "progress_at", "steps",
     )  # fmt: skip
 
     def __init__(self, allowances: Allowances, now: float) -> None:
@@ -116,6 +119,8 @@ class Clocks:
         self.progress_at = self._heard_at = now
         self.steps = 0
         """How often there has been progress."""
+        self.looping_since: float | None = None
+        """When the loop that the content is in was noticed. It runs out no clock."""
         self._waits = Waits()
         self.longest = {allowances.period: self._waits}
         self._paused_at: float | None = None
@@ -126,8 +131,8 @@ class Clocks:
     @property
     def longest_gap(self) -> float:
         """The longest silence after the first content."""
-        later = (w for period, w in self.longest.items() if period is not Period.BEFORE_CONTENT)
-        return max((waits.silence for waits in later), default=0.0)
+        later = self.longest.keys() - {Period.BEFORE_CONTENT, Period.DOCUMENT}
+        return max((self.longest[period].silence for period in later), default=0.0)
 
     def allow(self, allowances: Allowances, now: float) -> None:
         self._waits.progress = max(self._waits.progress, self.since_progress(now))
@@ -164,6 +169,12 @@ class Clocks:
         """The wait for a reply's last bytes starts now. That is no progress."""
         self.progressed(now)
         self.steps -= 1
+
+    def note_loop(self, is_looping: bool, now: float) -> None:
+        if not is_looping:
+            self.looping_since = None
+        elif self.looping_since is None:
+            self.looping_since = self._charged(now)
 
     def silence(self, now: float) -> float:
         return self._charged(now) - self._heard_at

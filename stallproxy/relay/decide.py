@@ -3,6 +3,7 @@
 1. A request that was never acted on can always go again. Any other needs a seam to join at.
 2. An HTTP error is the SDK's to retry, unless the client has had a 200 or a fallback is at hand.
 3. An upstream gets two tries that time out before content, the second with twice the time.
+   A loop, and an empty answer that may be meant, get one retry.
 4. Upstreams take turns. One that is barred, or asks for a long wait, is passed over.
 5. What a backup is told may delay a retry, by a minute at most, but never forbids one.
 6. For a client that would wait out an outage, a connection that the network did not allow spends
@@ -142,8 +143,10 @@ def _worth_retrying(ending: Ending, situation: Situation) -> bool:
         return len(situation.routes) > 1 and is_transient(ending.status) and ending.status != 408
     if not ending.transient:
         return False
+    endings = [past.ending for past in situation.history if past.ending]
+    if ending.fault is Fault.LOOPING:
+        return sum(each.fault is Fault.LOOPING for each in endings) < 2
     if ending.is_doubtfully_empty:
-        endings = [past.ending for past in situation.history if past.ending]
         return sum(each.is_doubtfully_empty for each in endings) < 2
     return True
 

@@ -9,6 +9,7 @@ class Fault(StrEnum):
     UNREACHABLE = auto()
     STALLED = auto()
     NO_PROGRESS = auto()
+    LOOPING = auto()
     TRUNCATED = auto()
     EMPTY = auto()
     UPSTREAM_ERROR = auto()
@@ -106,6 +107,14 @@ def outrun(waited: float) -> Ending:
     what = f"upstream stream stalled: no content for {seconds(waited)}, a stream timeout"
     advice = "A backup attempt did better meanwhile. Raise race_after to wait longer"
     return Ending(fault=Fault.STALLED, status=504, what=what, advice=advice, outrun=True)
+
+
+def looping(length: int) -> Ending:
+    return Ending(
+        fault=Fault.LOOPING,
+        what=f"the model is looping: its last {length:,} characters only repeat themselves",
+        advice="If that is intended, raise loop_limit or set it to off",
+    )
 
 
 def unreachable(why: str, *, advice: str = "Check upstream", status: int = 502) -> Ending:

@@ -10,6 +10,9 @@ when the backup has shown that the silence was not needed. The first rule that f
 5. The backup finishes a whole answer, with content: it wins. Getting further is not enough, since
    it may be about to think for just as long.
 
+A leader that is looping counts as silent, but only for a backup that can be joined on. A call that
+asks for no stream has no content until its whole document has come.
+
 A winner that cannot be joined on *restarts* the request: the client is told of the stall, and the
 winner's answer is kept for its repeat.
 
@@ -17,17 +20,17 @@ A request gets three backups, one at a time. A silence gets one, not counting th
 before content. Each time that the leader wakes, the threshold doubles.
 """
 
+from dataclasses import replace
 from enum import StrEnum, auto
 from typing import Final, NamedTuple
 
 from stallproxy.config.policy import Policy
 from stallproxy.config.units import OFF
-from stallproxy.dialects import Seam
 from stallproxy.relay.attempt import Attempt, Role
 from stallproxy.relay.attempts import Attempts
 from stallproxy.relay.clocks import Period
 from stallproxy.relay.decide import Plan, plan_backup, plan_hedge
-from stallproxy.relay.endings import STALL, Ending, outrun
+from stallproxy.relay.endings import STALL, Ending, looping, outrun
 from stallproxy.relay.io import IO, Answer
 from stallproxy.relay.reply import Joint, Reply
 
@@ -69,7 +72,7 @@ class Race:
         self._hedge_at = OFF
         self._factor = 1
         self._not_before = -OFF
-        self._raced_silence: tuple[Attempt, int] | None = None
+        self._raced_silence: object = None
 
     @property
     def may_restart(self) -> bool:
@@ -96,7 +99,9 @@ class Race:
 
     def on_new_leader(self, now: float) -> None:
         """The first attempt or a retry has begun."""
-        self._hedge_at = now + self._policy.hedge_after if self._reply.seam else OFF
+        # A hedge has no budget, and would double every call that takes its time.
+        may_hedge = self._reply.seam and not self._reply.holds_document
+        self._hedge_at = now + self._policy.hedge_after if may_hedge else OFF
 
     def next_timer(self, now: float) -> float:
         return min(self._hedge_at, self._next_look(now))
@@ -118,7 +123,7 @@ class Race:
         self._finish(backup, result)
         if result is Result.WON:
             return self._win(backup, now)
-        if result is Result.FAILED and not backup.attempt.has_content:
+        if result is Result.FAILED and _failed_before_content(backup.attempt):
             self._raced_silence = None
         self._attempts.close(backup.attempt, now)
         return None
@@ -152,10 +157,13 @@ class Race:
 
     def _is_raced(self, leader: Attempt) -> bool:
         """Whether its present silence has had its backup."""
-        return self._raced_silence == (leader, leader.clocks.steps)
+        return self._raced_silence == _silence_of(leader)
 
     def _suspicious_at(self, leader: Attempt) -> float:
-        return min(leader.clocks.deadlines(*self._thresholds(leader)))
+        clocks, thresholds = leader.clocks, self._thresholds(leader)
+        if clocks.looping_since is not None:
+            return clocks.looping_since + clocks.paused_total + min(thresholds)
+        return min(clocks.deadlines(*thresholds))
 
     def _thresholds(self, leader: Attempt) -> tuple[float, float]:
         """The waits for any byte and for content that are suspicious."""
@@ -197,8 +205,8 @@ class Race:
 
     def _plan_backup(self, leader: Attempt, joint: Joint | None, now: float) -> Plan | None:
         joins = joint is not None
-        if not (joins or self._reply.client_goes_on(STALL)):
-            return None  # its win would only cut the answer short
+        if not joins and not self._may_restart_now(leader):
+            return None
         if not leader.route.allows_backup(joins=joins):
             return None
         situation = self._attempts.situation(now, can_join=joins)
@@ -207,35 +215,37 @@ class Race:
             return plan._replace(continuation=joint.continuation)
         return plan
 
+    def _may_restart_now(self, leader: Attempt) -> bool:
+        """Where the client would not go on, a win would only cut the answer short."""
+        return self._reply.client_goes_on(STALL) and not _is_looping(leader)
+
     def _joint(self, leader: Attempt) -> Joint | None:
         # In a patient period the leader may be buffering a tool call, which a prefill would lose.
         is_patient = leader.clocks.allowances.period is Period.PATIENT
-        if is_patient and self._reply.seam is Seam.RESUME:
-            return None
-        return self._reply.joint()
+        return self._reply.joint(may_resume=not is_patient and not _is_looping(leader))
 
     def _start(self, attempt: Attempt, joint: Joint | None) -> None:
         leader = self._attempts.leader
         self.backup = Backup(attempt, joint, leader.clocks.steps)
-        self._raced_silence = (leader, leader.clocks.steps)
+        self._raced_silence = _silence_of(leader)
 
     # The result
 
     def _judge(self, backup: Backup) -> Result | None:
         """Apply the rules above. None while the race is open."""
         leader, rival = self._attempts.leader, backup.attempt
-        if leader.clocks.steps > backup.leader_steps:
+        if leader.clocks.steps > backup.leader_steps and not _is_looping(leader):
             self._factor *= 2
             return Result.NEEDLESS
         if leader.succeeded:
             return Result.NEEDLESS
-        if rival.verdict and not (rival.succeeded and rival.has_content):
+        if rival.verdict and not rival.has_answer:
             return Result.FAILED
         joins = self._joins(backup)
         if leader.verdict:
             return Result.WON if joins else Result.NEEDLESS
         if rival.verdict:
-            may_restart = backup.joint is None and self._reply.client_goes_on(STALL)
+            may_restart = backup.joint is None and self._may_restart_now(leader)
             return Result.WON if joins or may_restart else Result.NEEDLESS
         if joins and rival.has_content and not leader.has_content:
             return Result.WON
@@ -243,7 +253,12 @@ class Race:
 
     def _joins(self, backup: Backup) -> bool:
         """A hold that overflows can send frames, and so take the seam away, during a race."""
-        return backup.joint is not None and self._reply.takes(backup.joint)
+        if backup.joint is None or not self._reply.takes(backup.joint):
+            return False
+        head = backup.attempt.head
+        if head and self._reply.holds_document:
+            return self._reply.takes_bytes(head)
+        return True
 
     def _finish(self, backup: Backup, result: Result) -> None:
         self.backup = None
@@ -257,7 +272,7 @@ class Race:
             attempts.close(leader, now)
             attempts.lead(winner)
             return None
-        loss = leader.verdict or outrun(leader.clocks.since_progress(now))
+        loss = leader.verdict or _loss_of(leader, now)
         if backup.joint is None:  # only the client can take back what it has shown
             self._keep(winner, leader, now)
             return loss
@@ -272,3 +287,26 @@ class Race:
         self._attempts.close(winner, now)
         leader.route.note_restart(now)
         self._io.keep(Answer(head, body, winner, raced=leader.route))
+
+
+def _is_looping(attempt: Attempt) -> bool:
+    return attempt.clocks.looping_since is not None
+
+
+def _failed_before_content(backup: Attempt) -> bool:
+    """A body that is only too large, or no stream, would be the same the next time."""
+    is_other_body = backup.watch is None and backup.succeeded
+    return not (backup.has_content or is_other_body)
+
+
+def _silence_of(leader: Attempt) -> object:
+    """What tells its present silence, or loop, from every other."""
+    clocks = leader.clocks
+    return (leader, "loop", clocks.looping_since) if _is_looping(leader) else (leader, clocks.steps)
+
+
+def _loss_of(leader: Attempt, now: float) -> Ending:
+    """The ending of a leader that is outrun before it has any fault."""
+    if leader.watch and _is_looping(leader):
+        return replace(looping(leader.watch.reader.loop.length), outrun=True)
+    return outrun(leader.clocks.since_progress(now))

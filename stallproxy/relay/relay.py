@@ -17,7 +17,15 @@ from stallproxy.relay.attempt import Attempt, Role
 from stallproxy.relay.attempts import Attempts
 from stallproxy.relay.budget import Claims
 from stallproxy.relay.decide import Plan, plan_retry
-from stallproxy.relay.endings import ABANDONED, SHUTDOWN, WHOLE, Ending, explain, not_a_stream
+from stallproxy.relay.endings import (
+    ABANDONED,
+    SHUTDOWN,
+    WHOLE,
+    Ending,
+    Fault,
+    explain,
+    not_a_stream,
+)
 from stallproxy.relay.io import IO
 from stallproxy.relay.race import Race
 from stallproxy.relay.reply import Reply
@@ -65,7 +73,13 @@ class Relay:
         now: float,
     ) -> None:
         self.reply = Reply(
-            io, dialect=dialect, request=request, policy=policy, claims=claims, now=now
+            io,
+            dialect=dialect,
+            request=request,
+            policy=policy,
+            claims=claims,
+            has_fallback=len(routes) > 1,
+            now=now,
         )
         self.attempts = Attempts(
             io,
@@ -238,9 +252,10 @@ class Relay:
         """The client must hear of the leader, though all that it has sent is kept back."""
         leader, reply = self.attempts.leader, self.reply
         assert leader.head is not None
+        may_pad = self._request.wants_stream or reply.holds_document
         if leader.gives_frames or reply.is_stream:
             reply.beat(now)
-        elif self._request.wants_stream and (blanks := leader.take_blanks()) is not None:
+        elif may_pad and (blanks := leader.take_blanks()) is not None:
             reply.pad(leader.head, blanks, now)
         else:
             # Nothing can stand in for a part of such a body, so it goes out as it is.
@@ -257,10 +272,15 @@ class Relay:
         """Retry, send an error of our own, or relay the leader's reply as it is."""
         if plan := self._plan_retry(verdict, now):
             self._retry(plan, verdict, now)
-        elif verdict.relayable and not self.reply.client_resumes(verdict):
-            self._relay_as_it_is(verdict, now)
-        else:
+        elif not verdict.relayable or self._error_would_end_turn(verdict):
             self._fail(verdict, now)
+        else:
+            self._relay_as_it_is(verdict, now)
+
+    def _error_would_end_turn(self, verdict: Ending) -> bool:
+        """The upstream's own error would stop an agent that another ending makes go on."""
+        watch = self.attempts.leader.watch
+        return bool(watch and watch.reader.error) and self.reply.client_resumes(verdict)
 
     def _relay_as_it_is(self, verdict: Ending, now: float) -> None:
         """After a 200 for a stream, any other reply has to become our error."""
@@ -276,7 +296,8 @@ class Relay:
     def _plan_retry(self, verdict: Ending, now: float) -> Plan | None:
         if not verdict.fault:
             return None
-        joint = self.reply.joint()
+        # A loop would only go on from its own prefill.
+        joint = self.reply.joint(may_resume=verdict.fault is not Fault.LOOPING)
         plan = plan_retry(verdict, self.attempts.situation(now, can_join=joint is not None))
         if plan and joint:
             return plan._replace(continuation=joint.continuation)

@@ -16,7 +16,7 @@ from stallproxy.dialects.request import Request
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.attempt import Attempt
 from stallproxy.relay.budget import Claims
-from stallproxy.relay.endings import Ending
+from stallproxy.relay.endings import Ending, Fault
 from stallproxy.relay.heartbeats import Heartbeats
 from stallproxy.relay.hold import Hold
 from stallproxy.relay.io import IO
@@ -36,7 +36,7 @@ class Reply:
     __slots__ = (
         "_has_beaten", "_heartbeats", "_hold", "_io", "_is_padded", "_planned_head", "_policy",
         "_request", "_room", "_splice", "_splicer", "_unread", "ended", "failed", "head",
-        "may_retry", "paused", "seam", "seen",
+        "holds_document", "may_retry", "paused", "seam", "seen",
     )  # fmt: skip
 
     def __init__(
@@ -47,10 +47,15 @@ class Reply:
         request: Request,
         policy: Policy,
         claims: Claims,
+        has_fallback: bool,
         now: float,
     ) -> None:
         self.seen = Seen(dialect, request.client)
-        self.may_retry = policy.attempts > 1 and request.repeatable and request.wants_stream
+        is_repeatable = policy.attempts > 1 and request.repeatable
+        is_one_piece = request.wants_document and not request.comes_in_pieces
+        has_help = has_fallback or policy.race_after != OFF
+        self.holds_document = is_repeatable and is_one_piece and has_help
+        self.may_retry = self.holds_document or (is_repeatable and request.wants_stream)
         """An attempt that the upstream has acted on may be followed by another."""
         self.seam = Seam.UNSEEN if self.may_retry else None
         """None once nothing can be joined on."""
@@ -97,18 +102,22 @@ class Reply:
         seen, resumes = self.seen, self.seen.client.resumes
         if resumes is None or self._request.reminders >= resumes.in_a_row:
             return False
-        if not ending.transient or self._policy.on_fault == "abort":
+        if not ending.transient or ending.fault is Fault.LOOPING:
+            return False
+        if self._policy.on_fault == "abort":
             return False
         if seen.has_call or seen.stage is not Stage.OPEN:
             return False
         return bool(seen.dialect.token_limit_frames(seen))
 
-    def joint(self) -> Joint | None:
+    def joint(self, *, may_resume: bool) -> Joint | None:
         """Whether a request can be resumed shows only when its body is read in full."""
         if self.seam is None:
             return None
         if self.seam is not Seam.RESUME:
             return Joint(self.seam, None)
+        if not may_resume:
+            return None
         continuation = self._splicer.continuation(self._io.request_body())
         return Joint(self.seam, continuation) if continuation else None
 
@@ -149,7 +158,9 @@ class Reply:
 
     def notify(self, words: str, request_id: str, now: float) -> None:
         """Show a retry to the user, where the dialect has a place for that."""
-        if self.seam and (notice := self._splicer.notice(words, self.seen, request_id)):
+        if self.holds_document or not self.seam:
+            return
+        if notice := self._splicer.notice(words, self.seen, request_id):
             self._send([notice], now)
 
     def _send(self, frames: list[Frame], now: float) -> None:
@@ -222,6 +233,8 @@ class Reply:
         if not self.head:
             self._start(_unsized(head), now)
             self._is_padded = True
+        elif self.holds_document:
+            blanks = blanks or b" "
         elif not blanks:
             self.beat(now)
         self._write(blanks, now)
@@ -277,6 +290,8 @@ class Reply:
             head.headers.update(headers)
             self.pass_on(head, body, [], now)
             self.end()
+        elif self.holds_document and self._is_padded:
+            self.abort(reset=False)  # a document has no place for an error
         elif self._policy.on_fault == "abort":
             self.abort(reset=True)
         else:

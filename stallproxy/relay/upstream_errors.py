@@ -17,12 +17,12 @@ from stallproxy.relay.endings import Ending, Fault, is_transient
 _DECLINED: Final = (301, 302, 307, 308, 401, 403, 404)
 _PASSING_NAMES: Final = re.compile(
     r"overloaded|rate_?limit|too_many_requests|server_error|api_error|internal|unavailable|timeout"
-    r"|resource_exhausted|deadline_exceeded|slow_down|throttl|stream_?(read_)?error",
+    r"|resource_exhausted|deadline_exceeded|slow_down|throttl|stream_?(read_)?error|idle",
     re.IGNORECASE,
 )
 _PASSING_WORDS: Final = re.compile(
     r"overloaded|rate.limit|too many requests|unavailable|server (is )?busy|internal server error"
-    r"|at capacity|(idle|first.token|upstream|request|read).(timeout|timed out)",
+    r"|at capacity|\bidle\b|(idle|first.token|upstream|request|read).(timeout|timed out)",
     re.IGNORECASE,
 )
 # These last whatever status they come with: llama.cpp sends a full context as a 500.
@@ -91,7 +91,8 @@ def http_error(head: Head, body: bytes, *, from_fallback: bool) -> Ending:
 
 def retry_advice(ending: Ending, request: Request, attempts: int) -> dict[str, str]:
     """The headers by which an HTTP error of the proxy's own steers the SDK's retries."""
-    if ending.status == 504 and attempts > 1:
+    is_costly = ending.status == 504 or ending.fault is Fault.LOOPING
+    if is_costly and attempts > 1:
         return {"x-should-retry": "false"}  # or the SDK would triple a long wait
     was_answered = request.wants_document and ending.fault in (Fault.EMPTY, Fault.UPSTREAM_ERROR)
     if was_answered and not (ending.transient and request.repeatable):

@@ -43,7 +43,7 @@ def _broken(reader: Dialect, flaw: Flaw) -> Ending:
             return Ending(
                 fault=Fault.UPSTREAM_ERROR,
                 what=f"the provider gave up on the answer, with the finish reason {reason}",
-                relayable=reader.relays_failed_finish,
+                relayable=reader.clients_know(reason),
             )
         case Flaw.OPEN_ARGUMENTS:
             return truncated("it ended inside the arguments of a tool call")

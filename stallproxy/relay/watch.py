@@ -3,15 +3,16 @@
 from collections.abc import Callable
 
 from stallproxy.config.policy import Policy
-from stallproxy.config.units import format_size
+from stallproxy.config.units import OFF, format_size
 from stallproxy.dialects import dialect_for_first_frame
-from stallproxy.dialects.base import MAX_BLANK_RUN, Dialect, Flaw, Frame, Kind, Stage
+from stallproxy.dialects.base import Dialect, Flaw, Frame, Kind, Stage
 from stallproxy.dialects.errors import error_in, error_in_field, error_message
 from stallproxy.dialects.framing import FRAMERS
+from stallproxy.dialects.loops import SHORTEST_LOOP
 from stallproxy.dialects.payload import decode_object
 from stallproxy.relay import clocks as allow
 from stallproxy.relay.clocks import Allowances, Clocks
-from stallproxy.relay.endings import Ending, Fault, not_a_stream, truncated
+from stallproxy.relay.endings import Ending, Fault, looping, not_a_stream, truncated
 from stallproxy.relay.upstream_errors import carried_error
 from stallproxy.relay.verdicts import empty, verdict_on
 
@@ -98,6 +99,9 @@ class Watch:
         stray = self._framer.stray(remainder)
         if stray and isinstance(found := self._read_stray(stray), Ending):
             return [], found
+        if not self.chunks and self._framer.data(remainder).startswith(b"{"):
+            # Whatever the format is, and even if it has no terminal event, this is no whole one.
+            return [], self._unfinished(broken, lost_half=True)
         ending = self._ending_at_eof(broken, lost_half=bool(remainder.strip()))
         if ending.relayable:
             return [self._frame(remainder, Kind.KEEPALIVE, self.reader.stage)], ending
@@ -135,8 +139,11 @@ class Watch:
         if kind >= Kind.REASONING:
             if self.first_content_at is None:
                 self.first_content_at = now
-            if reader.blank_run <= MAX_BLANK_RUN:
+            was_looping = self._clocks.looping_since is not None
+            if not (was_looping or reader.loop.cycle or reader.loop.blanks >= SHORTEST_LOOP):
                 self._clocks.progressed(now)
+            elif ending := self._read_loop(now):
+                return ending
         elif kind is Kind.PREFILL or kind is Kind.HIDDEN_WORK:
             self._clocks.progressed(now)
         elif kind is Kind.FALSE_END:
@@ -145,6 +152,18 @@ class Watch:
         if mode == self._mode and reader.stage is self._stage is Stage.OPEN:
             return self._frame(raw, kind, Stage.OPEN)  # this is the usual frame, in mid-answer
         return self._read_turn(raw, kind, mode, now)
+
+    def _read_loop(self, now: float) -> Ending | None:
+        """The frame's content is in a loop, or ends one."""
+        loop, limit = self.reader.loop, self._policy.loop_limit
+        if loop.blanks < SHORTEST_LOOP:
+            self._clocks.progressed(now)
+        if limit == OFF or self.reader.request.wants_length:
+            return None
+        self._clocks.note_loop(loop.length > 0, now)
+        if loop.length > limit and not self.finished:
+            return looping(loop.length)
+        return None
 
     def _frame(self, raw: bytes, kind: Kind, stage: Stage) -> Frame:
         reader = self.reader

@@ -221,6 +221,8 @@ class Exchange:
         assert self._relay is not None and isinstance(attempt.route, Route)
         incoming, shared, resumed = self._incoming, self._shared, attempt.continuation
         outgoing = attempt.route.target.outgoing(incoming, shared.via, resumed and resumed.body)
+        if self._relay.reply.holds_document:
+            outgoing.headers["Accept-Encoding"] = "identity"  # blanks cannot precede packed bytes
         copy = self._claims.new()
         copy.force(0 if outgoing.body is incoming.body else len(outgoing.body))
         capture = None

@@ -79,7 +79,7 @@ def _relayed_no_answer(attempt: Attempt) -> bool:
     if attempt.watch and attempt.watch.flaw is Flaw.FAILED_FINISH:
         return True
     if not was_only_observed(attempt):
-        return False
+        return attempt.watch is None and fault_of(attempt) in _NO_ANSWER
     assert attempt.finding is not None
     endings = filter(None, [attempt.finding.ending, attempt.ending])
     return any(each.fault in _NO_ANSWER and not each.relayable for each in endings)

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Final
 
+from stallproxy.config.units import OFF
 from stallproxy.relay.clocks import Allowances, Period, Waits
 
 STREAMS_KEPT: Final = 50
@@ -12,6 +13,7 @@ ENOUGH_STREAMS: Final = 10
 LEAST_SHARE, LEAST_SHARE_AT_FIRST = 1 / 20, 1 / 5
 BUDGET, BUDGET_WINDOW = 10, 100
 NO_RESTART_FOR: Final = 15.0
+Longest = dict[Period, Waits]
 
 
 class Pace:
@@ -22,23 +24,36 @@ class Pace:
     """
 
     def __init__(self) -> None:
-        self._streams: deque[dict[Period, Waits]] = deque(maxlen=STREAMS_KEPT)
+        self._streams: list[Longest] = []
+        self._documents: list[Longest] = []
+        """Calls that ask for no stream wait for their whole answer, so they are learned apart."""
 
-    def learn(self, longest: dict[Period, Waits]) -> None:
-        self._streams.append(longest)
+    def learn(self, longest: Longest) -> None:
+        alike = self._alike(is_document=Period.DOCUMENT in longest)
+        alike.append(longest)
+        del alike[:-STREAMS_KEPT]
 
-    def recall(self, earlier: Iterable[dict[Period, Waits]]) -> None:
-        """Add streams from before this proxy started, oldest first."""
-        self._streams = deque([*earlier, *self._streams], maxlen=STREAMS_KEPT)
+    def recall(self, earlier: Iterable[Longest]) -> None:
+        """Add answers from before this proxy started, oldest first."""
+        later = [*self._streams, *self._documents]
+        self._streams, self._documents = [], []
+        for longest in (*earlier, *later):
+            self.learn(longest)
 
     def suspicious_waits(self, allowances: Allowances) -> tuple[float, float]:
         """The thresholds for the silence clock and the progress clock."""
-        share = LEAST_SHARE if len(self._streams) >= ENOUGH_STREAMS else LEAST_SHARE_AT_FIRST
-        seen = [each[allowances.period] for each in self._streams if allowances.period in each]
-        return (
-            max([allowances.silence.seconds * share, *(each.silence for each in seen)]),
-            max([allowances.progress.seconds * share, *(each.progress for each in seen)]),
-        )
+        period = allowances.period
+        alike = self._alike(is_document=period is Period.DOCUMENT)
+        share = LEAST_SHARE if len(alike) >= ENOUGH_STREAMS else LEAST_SHARE_AT_FIRST
+        seen = [each[period] for each in alike if period in each]
+        progress = max([allowances.progress.seconds * share, *(each.progress for each in seen)])
+        if period is Period.DOCUMENT:
+            return OFF, progress  # some servers pad such a wait with blanks, and some do not
+        silence = max([allowances.silence.seconds * share, *(each.silence for each in seen)])
+        return silence, progress
+
+    def _alike(self, *, is_document: bool) -> list[Longest]:
+        return self._documents if is_document else self._streams
 
 
 class BackupBudget:

@@ -21,6 +21,7 @@ from stallproxy.upstream.targets import Target
 MAX_MODELS: Final = 256
 """Clients choose the names, so only the most recently used are remembered."""
 HABIT_AFTER: Final = 20
+_NOT_ITS_FAULT: Final = (Fault.OVERLOADED, Fault.LOOPING)
 Earlier = Mapping[tuple[str, str | None], Sequence[LongestWaits]]
 """The waits of healthy answers in the trail, by an upstream's name and a model."""
 
@@ -163,7 +164,7 @@ def _in_seconds(recorded: LongestWaits) -> dict[Period, Waits]:
 def counts_as_success(lesson: Lesson) -> bool | None:
     """None where the ending says nothing about the upstream's health."""
     ending, status = lesson.ending, lesson.status or 0
-    if ending.outrun or ending.fault is Fault.OVERLOADED or ending is PREFILL_REFUSED:
+    if ending.outrun or ending.fault in _NOT_ITS_FAULT or ending is PREFILL_REFUSED:
         return None
     if status >= 400 and not ending.declined:
         return False if is_transient(status) else None

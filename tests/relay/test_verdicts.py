@@ -1,10 +1,12 @@
 """What follows from a verdict: retries, waits, and the error that the client gets."""
 
 import json
+from base64 import b64encode
 
 import pytest
 
-from stallproxy.dialects.payload import encode
+from stallproxy.dialects import eventstream
+from stallproxy.dialects.payload import encode, sse
 from stallproxy.mock.samples import PATHS, SAMPLES, typed
 from stallproxy.mock.server import Then, head
 from stallproxy.relay.endings import Fault
@@ -244,3 +246,86 @@ def test_reasoning_that_carries_a_stop_on_every_chunk_is_not_held():
 def test_an_empty_retry_after_reasoning_is_no_answer():
     cut, empty = [head(), ROLE, think("So"), Then.RESET], [head(), ROLE, STOP, spent(0), DONE]
     assert Scene(cut, empty, HEALTHY).answer.deltas() == "Good day"
+
+
+def anthropic_block(kind, delta, reason):
+    return [
+        head(),
+        SAMPLES["anthropic"]([]).opening[0],
+        typed("content_block_start", index=0, content_block={"type": kind}),
+        typed("content_block_delta", index=0, delta=delta),
+        typed("message_delta", delta={"stop_reason": reason}, usage={"output_tokens": 9}),
+        typed("message_stop"),
+    ]
+
+
+THOUGHT = ("thinking", {"type": "thinking_delta", "thinking": "Hm"})
+CALLED = ("tool_use", {"type": "input_json_delta", "partial_json": "{}"})
+REASONED = [head(), typed("response.reasoning_text.delta", delta="Hm")]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "script", "attempts"),
+    [
+        ("anthropic", anthropic_block(*THOUGHT, "end_turn"), 2),
+        ("anthropic", anthropic_block(*THOUGHT, "stop_sequence"), 1),
+        ("anthropic", anthropic_block(*THOUGHT, "max_tokens"), 1),
+        ("anthropic", anthropic_block(*CALLED, "schema_enforcement_failed"), 4),
+        ("chat", [head(), think("Hm"), chunk({}, "repetition"), DONE], 2),
+        ("chat", [head(), say("Hi"), chunk({}, "repetition"), DONE], 1),
+        ("responses", [*REASONED, SAMPLES["responses"]([]).closing[-1]], 1),
+    ],
+)
+def test_a_finish_that_leaves_nothing_of_use_is_retried_and_then_relayed(dialect, script, attempts):
+    scene = Scene(*[script] * 4, path=PATHS[dialect], hold="all")
+    assert (scene.answer.body, len(scene.sockets)) == (b"".join(script[1:]), attempts)
+
+
+@pytest.mark.parametrize(
+    ("rest", "fault"),
+    [([], None), (["more"], "truncated"), ([100.0, "more", "last"], None)],
+    ids=["the end", "then a cut", "then the rest"],
+)
+def test_a_guardrail_on_a_delta_is_no_finish(rest, fault):
+    def piece(event):
+        return eventstream.event("chunk", {"bytes": b64encode(encode(event)).decode()})
+
+    more = {"generation": "Hi"}
+    named = {"more": piece(more), "last": piece(more | {"stop_reason": "stop"})}
+    script = [head(200, "application/vnd.amazon.eventstream")]
+    script += [piece(more | {"amazon-bedrock-guardrailAction": "INTERVENED"})]
+    script += [named.get(step, step) for step in rest]
+    scene = Scene(script, path="/model/m/invoke-with-response-stream")
+    scene.run()
+    assert (scene.faults, scene.now) == ([fault], 100 * (len(rest) == 3))
+
+
+def llama(stop):
+    return sse({"index": 0, "content": "Hi", "tokens": [7], "stop": stop})
+
+
+@pytest.mark.parametrize("path", ["/completion", "/completions", "/other"])
+@pytest.mark.parametrize(
+    ("sent", "fault"),
+    [
+        (llama(False) * 2, "truncated"),
+        (llama(False) + llama(True), None),
+        (b'data: {"id":"a1","type":"message-st', "truncated"),
+    ],
+)
+def test_a_cut_is_told_in_llamas_own_format_and_inside_a_first_frame(path, sent, fault):
+    scene = Scene([head(), sent], path=path, attempts=1)
+    scene.run()
+    assert scene.faults == [fault]
+
+
+@pytest.mark.parametrize("sent", [b"data: plain words", b'data: {"whole": 1}'])
+def test_a_lone_frame_with_no_end_is_no_cut(sent):
+    assert Scene([head(), sent], path="/other").answer.body == sent
+
+
+@pytest.mark.parametrize(
+    "error", [{"message": "The upstream was idle for 90s"}, {"code": "upstream_idle"}]
+)
+def test_an_error_that_says_idle_is_retried(error):
+    assert Scene([head(), sse({"error": error})], [head(), WHOLE]).answer.body == WHOLE

@@ -142,6 +142,8 @@ class Chat(Dialect):
 
     def _read_choice(self, choice: _Choice) -> Kind:
         kind = Kind.STRUCTURE
+        if self.request.choices > 1:
+            self._turn_to(choice.index or 0)
         if isinstance(choice.delta, _Delta):
             kind = self._read_delta(choice.delta, choice.index)
         elif choice.delta or any(dig(choice.message, key) for key in ("content", "tool_calls")):
@@ -177,7 +179,7 @@ class Chat(Dialect):
         elif delta.content:
             kind = self._content(Kind.TEXT, delta.content)
         if delta.refusal or delta.audio or delta.images or delta.annotations:
-            kind = self._content(Kind.OTHER, delta.refusal or None)
+            kind = self._content(Kind.OTHER, delta.refusal)
             self._has_audio |= bool(delta.audio)
         if delta.executed_tools:
             kind = self._content(Kind.OTHER)
@@ -195,7 +197,8 @@ class Chat(Dialect):
             return self._content(Kind.SEALED_REASONING)
         text = "".join(as_text(dig(d, "text") or dig(d, "summary")) or "" for d in details)
         if text and any(str(dig(d, "format")).startswith("anthropic") for d in details):
-            return self._content(Kind.SEALED_REASONING, text)  # its signature comes at the end
+            # Its signature comes at the end.
+            return Kind.SEALED_REASONING if counted else self._content(Kind.SEALED_REASONING, text)
         return self._content(Kind.REASONING, text) if text and not counted else Kind.STRUCTURE
 
     def _read_part(self, part: object) -> Kind:
@@ -211,13 +214,15 @@ class Chat(Dialect):
     def _read_call(self, call: Any, choice: int | str | None) -> bool:
         """Whether this piece of a call is content."""
         function = call.get("function") if isinstance(call, dict) else None
-        arguments = None
-        if isinstance(function, dict):
-            if arguments := function.get("arguments"):
-                self.arguments.feed((choice or 0, as_key(call.get("index")) or 0), arguments)
-            elif not (function.get("name") or call.get("id")):
-                return False
-        self._content(Kind.TOOL, arguments)
+        if not isinstance(function, dict):
+            self._call(dig(call, "custom", "name"), dig(call, "custom", "input"))
+            return True
+        name, arguments = function.get("name"), function.get("arguments")
+        if arguments:
+            self.arguments.feed((choice or 0, as_key(call.get("index")) or 0), arguments)
+        elif not (name or call.get("id")):
+            return False
+        self._call(name, arguments)
         return True
 
     def _read_usage(self, usage: object) -> None:

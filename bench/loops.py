@@ -1,0 +1,61 @@
+"""Stream every source file of the installed packages as a tool call, and count false alarms."""
+
+import json
+import sysconfig
+from pathlib import Path
+from time import monotonic
+
+from stallproxy.config.policy import policy_of
+from stallproxy.config.settings import Settings
+from stallproxy.dialects.chat import Chat
+from stallproxy.dialects.loops import LEAST_REPEATS, LONGEST_UNIT, SHORTEST_LOOP
+from stallproxy.dialects.request import Request
+from stallproxy.mock.samples import chat_chunk
+from stallproxy.relay.clocks import Clocks, for_stream
+from stallproxy.relay.watch import Watch
+
+POLICY = policy_of(Settings.model_validate({"upstream": "http://unused.invalid"}))
+PIECE = 400
+
+
+def cycle_by_the_book(text: str) -> int:
+    """The length of the longest cycle that the text ends in, by trying every unit."""
+    longest = 0
+    for unit in range(1, min(LONGEST_UNIT, len(text) // LEAST_REPEATS) + 1):
+        length = max(SHORTEST_LOOP, LEAST_REPEATS * unit, longest + 1)
+        while length <= len(text) and text.endswith(text[-length:-unit]):
+            longest = length
+            length += 1
+    return longest
+
+
+def stream(text: str) -> tuple[int, bool]:
+    """The longest loop that is seen in a call which writes this text, and whether it is ended."""
+    arguments = json.dumps({"content": text}, ensure_ascii=False)
+    watch = Watch(Chat(Request()), POLICY, Clocks(for_stream(POLICY), 0))
+    longest = 0
+    for start in range(0, len(arguments), PIECE):
+        function = {"arguments": arguments[start : start + PIECE]}
+        _, ending = watch.feed(chat_chunk({"tool_calls": [{"function": function}]}), 0)
+        longest = max(longest, watch.reader.loop.length)
+        if ending:
+            return longest, True
+    return longest, False
+
+
+def main() -> None:
+    began, folder = monotonic(), Path(sysconfig.get_path("purelib"))
+    texts = ((path, path.read_text("utf-8", "replace")) for path in folder.rglob("*.py"))
+    results = {path.relative_to(folder): (len(text), *stream(text)) for path, text in texts}
+    looping = {path: result for path, result in results.items() if result[1]}
+    for path, (_, longest, is_ended) in looping.items():
+        print(f"{'ENDED' if is_ended else 'spared'} at {longest:,} characters: {path}")
+    ended = sum(is_ended for _, _, is_ended in results.values())
+    size = sum(size for size, _, _ in results.values())
+    print(f"{len(results):,} files of {size:,} characters in {monotonic() - began:.0f} s")
+    print(f"{len(looping)} had a loop, and {ended} were ended")
+    raise SystemExit(bool(ended))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+"""Calls that ask for no stream."""
+
+import gzip
+
+import pytest
+
+from stallproxy.mock.server import Then, head
+from stallproxy.upstream.routing import Router
+from tests.chat import REQUEST, WHOLE
+from tests.relay.scene import Scene
+
+BODY = REQUEST | {"stream": False}
+JSON = head(200, "application/json")
+FIRST, SECOND = b'{"choices":["first"]}', b'{"choices":["second"]}'
+ERROR = b'{"error":{"code":503,"message":"Busy"}}'
+RACED = {"race_after": "20s", "heartbeat": "30s", "header_wait": "9s"}
+
+
+def called(*scripts, **settings):
+    scene = Scene(*scripts, **{"body": BODY} | settings)
+    scene.run()
+    return scene
+
+
+@pytest.mark.parametrize(
+    "hung",
+    [[], [JSON], [JSON, FIRST[:9]], [JSON, *[b"\n", 1.0] * 99]],
+    ids=["no head", "no body", "half a body", "blanks"],
+)
+def test_a_hung_call_is_raced_and_the_first_whole_reply_wins(hung):
+    scene = called([*hung, Then.FREEZE], [JSON, SECOND[:9], 2.0, SECOND[9:]], **RACED)
+    assert (scene.answer.status, scene.sent.lstrip(), scene.now) == (200, SECOND, 22)
+    assert scene.answer.whole and scene.faults == ["stalled", None]
+
+
+def test_a_healthy_reply_keeps_its_head_and_its_bytes():
+    sized = head(200, "application/json", content_length=str(len(FIRST)))
+    scene = called([400.0, sized, FIRST], first_timeout="1s", **RACED)
+    assert (scene.sent, scene.head.headers, scene.results) == (FIRST, sized.headers, ["needless"])
+
+
+def test_blanks_are_relayed_and_stand_in_for_what_is_held():
+    scene = called([JSON, *[1.0, b"\n"] * 4, FIRST[:9], 2.0, FIRST[9:12], 4.0, FIRST[12:]], **RACED)
+    assert [(round(write.at), write.data) for write in scene.writes][:2] == [
+        (3, b"\n" * 3),
+        (6, b" "),
+    ]
+    assert scene.sent.lstrip() == FIRST
+
+
+@pytest.mark.parametrize(
+    "backup",
+    [[head(503)], [JSON], [JSON, ERROR], [JSON, SECOND[:9]], [head(200, "text/html"), b"<p>"]],
+    ids=["503", "blank", "error", "half", "page"],
+)
+def test_an_error_from_a_backup_never_beats_a_call_that_is_still_working(backup):
+    scene = called([30.0, JSON, FIRST], backup, **RACED)
+    assert (scene.sent, scene.results) == (FIRST, ["failed"])
+
+
+@pytest.mark.parametrize(
+    "first", [[head(503)], [head(429)], [JSON], [JSON, ERROR], [JSON, FIRST[:9], Then.RESET]]
+)
+def test_a_fault_goes_to_the_fallback(first):
+    scene = called(first, [JSON, SECOND], fallback=True, notices=True)
+    assert (scene.sent, scene.sockets[1].attempt.route.is_fallback) == (SECOND, True)
+
+
+def test_a_bad_request_stays_a_bad_request():
+    assert called([head(400, "application/json"), b"{}"], fallback=True).answer.status == 400
+
+
+def test_once_blanks_have_gone_out_a_fault_never_looks_whole():
+    padded = [JSON, b"\n", 5.0]
+    assert not called(*[[*padded, FIRST[:9], Then.RESET]] * 4, **RACED).answer.whole
+    assert not called([*padded, Then.RESET], [head(400)], **RACED).answer.whole
+    packed = [head(200, "application/json", content_encoding="gzip"), gzip.compress(SECOND)]
+    assert called([*padded, 30.0, FIRST], packed, **RACED).sent.lstrip() == FIRST
+    lasting = b'{"error":{"code":403,"message":"Flagged"}}'
+    assert called([*padded, lasting], **RACED).sent == b"\n" + lasting
+
+
+@pytest.mark.parametrize(
+    "why",
+    [
+        {"race_after": "off"},
+        {"race_after": "off", "hedge_after": "5s"},
+        {"attempts": 1},
+        {"path": "/v1/responses", "body": BODY | {"background": True}},
+        {"path": "/v1/images/generations"},
+        {"path": "/v1/embeddings"},
+        {"path": "/v1beta/models/m:streamGenerateContent"},
+    ],
+    ids=str,
+)
+def test_other_calls_go_once_and_are_not_held(why):
+    scene = called([JSON, FIRST[:9], Then.FREEZE], **RACED | why)
+    assert (len(scene.sockets), scene.sent, scene.aborted) == (1, FIRST[:9], True)
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["/v1/messages", "/v1/responses", "/api/chat", "/model/m/converse", "/m:generateContent"],
+)
+def test_every_dialect_is_raced(path):
+    assert called([Then.FREEZE], [JSON, SECOND], path=path, hedge_after="1s", **RACED).now == 20
+
+
+def test_past_max_hold_size_it_flows():
+    scene = Scene(body=BODY, max_hold_size="10B", **RACED).feed(0, JSON, FIRST[:12])
+    assert (scene.sent, len(scene.at(99).sockets)) == (FIRST[:12], 1)
+
+
+def test_auto_learns_them_apart_from_streams_and_against_progress_timeout():
+    auto = {"race_after": "auto", "router": Router()}
+
+    def backup_at():
+        return called([Then.FREEZE], [JSON, SECOND], **auto).now
+
+    for _ in range(50):
+        Scene([head(), WHOLE], **auto).run()
+    assert backup_at() == 180
+    for _ in range(9):
+        called([2.0, JSON, FIRST], **auto)
+    assert backup_at() == 45
+    called([100.0, JSON, FIRST], **auto)
+    assert backup_at() == 100
+    assert Scene([Then.FREEZE], [head(), WHOLE], **auto).answer.seconds == 15
