@@ -18,11 +18,16 @@ THOUGHT = ["I should ", "run the ", "command."]
 class Reply:
     words: list[str]
     tool: str | None = None
-    arguments: dict | None = None
+    arguments: dict | str | None = None
+    """Text is the input of a custom tool, which only Responses has."""
+
+    @property
+    def is_custom(self):
+        return isinstance(self.arguments, str)
 
     @property
     def pieces(self):
-        text = json.dumps(self.arguments)
+        text = self.arguments if self.is_custom else json.dumps(self.arguments)
         return [text[start : start + 8] for start in range(0, len(text), 8)]
 
 
@@ -116,22 +121,26 @@ def responses(reply):
     start = {"type": "message", "role": "assistant", "content": []}
     yield from item("text", start, events, {"content": [text | {"text": "".join(reply.words)}]})
     if reply.tool:
-        start = {"type": "function_call", "call_id": f"call_{uuid4().hex}", "name": reply.tool}
-        events = [("function_call_arguments.delta", {"delta": piece}) for piece in reply.pieces]
-        end = {"arguments": "".join(reply.pieces)}
-        yield from item("arguments", start | {"arguments": ""}, events, end, "call")
+        kind, key = (
+            ("custom_tool_call", "input") if reply.is_custom else ("function_call", "arguments")
+        )
+        start = {"type": kind, "call_id": f"call_{uuid4().hex}", "name": reply.tool, key: ""}
+        events = [(f"{kind}_{key}.delta", {"delta": piece}) for piece in reply.pieces]
+        yield from item("arguments", start, events, {key: "".join(reply.pieces)}, "call")
     usage = {"input_tokens": 9, "output_tokens": 9, "total_tokens": 18}
     response |= {"status": "completed", "output": output, "usage": usage}
     yield "closing", event("completed", response=response)
 
 
-def gemini(reply):
+def gemini(reply, wrap=dict):
     """A call comes in one frame, so the silence of its arguments lies before that frame."""
 
     def chunk(part, **more):
         candidate = {"content": {"role": "model", "parts": [part]}, **more}
         usage = {"promptTokenCount": 9, "candidatesTokenCount": 9, "totalTokenCount": 18}
-        return sse({"candidates": [candidate], "usageMetadata": usage}).replace(b"\n", b"\r\n")
+        return sse(wrap({"candidates": [candidate], "usageMetadata": usage})).replace(
+            b"\n", b"\r\n"
+        )
 
     if reply.tool:
         yield from (("reasoning", chunk({"text": word, "thought": True})) for word in THOUGHT)
@@ -143,9 +152,15 @@ def gemini(reply):
     yield "closing", chunk({"text": ""}, finishReason="STOP")
 
 
+def code_assist(reply):
+    """Gemini's back end for a Google login puts each chunk in an envelope."""
+    return gemini(reply, lambda chunk: {"response": chunk, "traceId": uuid4().hex})
+
+
 DIALECTS = {
     "/chat/completions": chat,
     "/messages": anthropic,
     "/responses": responses,
+    "/v1internal:streamGenerateContent": code_assist,
     ":streamGenerateContent": gemini,
 }

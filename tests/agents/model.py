@@ -5,24 +5,48 @@ asked to run it again, and the test then finds that it ran twice.
 """
 
 import json
+from dataclasses import dataclass
+from time import monotonic
+
+from aiohttp.web import BaseRequest
 
 from stallproxy.dialects.inflate import inflate_start
 from stallproxy.mock.server import Mock, Then, head
 from stallproxy.upstream.forwarding import encoding_of
+from tests.agents.agents import PROMPT
 from tests.agents.frames import DIALECTS, Reply, anthropic, anthropic_message
 
 # On a busy machine, Qwen Code loses the output of a command that exits at once.
 COMMAND = "echo ran >> ran.txt; printf 'mark%s' ed-output; sleep 0.5"
 OUTPUT = b"marked-output"
 ANSWER = "The command worked and the answer is forty-two."
-# What Codex asks ChatGPT's backend before it uses a login.
+# Codex's own models call its tools from JavaScript. A slow command must be asked for the rest.
+SCRIPT = """// @exec: {"yield_time_ms": 150000}
+let result = await tools.exec_command({cmd: %s});
+text(result.output);
+while (result.session_id) {
+  result = await tools.write_stdin({session_id: result.session_id});
+  text(result.output);
+}"""
+SHELL_TOOLS = ("exec", "exec_command", "Bash", "bash", "run_shell_command")
 ACCOUNT = {"id": "account", "plan_type": "plus", "account_routing_override": "NO_CONSTRAINT"}
-ACCOUNT["workspace_backend_origin"] = "https://127.0.0.1:9"
-SHELL_TOOLS = {
-    "exec_command": {"cmd": COMMAND},
-    "Bash": {"command": COMMAND, "description": "Leave a mark"},
-    "bash": {"command": COMMAND, "description": "Leave a mark"},
-    "run_shell_command": {"command": COMMAND, "description": "Leave a mark"},
+ACCOUNT["workspace_backend_origin"] = "https://chatgpt.com"
+COPILOT_USER = {"login": "user", "copilot_plan": "individual", "chat_enabled": True}
+COPILOT_USER["endpoints"] = {"api": "https://api.individual.githubcopilot.com"}
+COPILOT_MODEL = {"id": "gpt-4.1", "name": "GPT", "model_picker_enabled": True}
+COPILOT_MODEL["capabilities"] = {
+    "type": "chat",
+    "limits": {"max_prompt_tokens": 100000, "max_context_window_tokens": 128000},
+    "supports": {"streaming": True, "tool_calls": True},
+}
+# What agents ask about a login before they use it, by the end of the address.
+ACCOUNT_PAGES = {
+    "/accounts/check": {"accounts": [ACCOUNT]},
+    "/copilot_internal/user": COPILOT_USER,
+    "githubcopilot.com/models": {"data": [COPILOT_MODEL]},
+    "/tokeninfo": {"expires_in": 3600, "scope": "email"},
+    "/userinfo": {"email": "user@example.com"},
+    ":loadCodeAssist": {"currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "mock"},
 }
 
 
@@ -30,46 +54,103 @@ def words(text):
     return [word + " " for word in text.split()]
 
 
-def tool_names(value):
-    """Each dialect nests its tools in another way."""
-    if isinstance(value, dict):
-        yield value.get("name")
-        value = list(value.values())
-    for each in value if isinstance(value, list) else ():
-        yield from tool_names(each)
+def tool_names(value, is_declared=False):
+    """Each dialect nests its tools in another way, and Codex puts them among its messages."""
+    if isinstance(value, list):
+        for each in value:
+            yield from tool_names(each, is_declared)
+    elif isinstance(value, dict):
+        if is_declared:
+            yield value.get("name")
+        for key, inner in value.items():
+            yield from tool_names(inner, is_declared or key == "tools")
+
+
+@dataclass
+class Request:
+    http: BaseRequest
+    body: bytes
+    """Inflated."""
+    time: float
+    step: str | None = None
+    """Which part of the turn it asks for: `call` or `answer`."""
 
 
 class Model(Mock):
     """`fault(step, number, frames)` gives the script for the number-th request of a step."""
 
-    def __init__(self, fault=None):
+    def __init__(self, fault=None, command=COMMAND, pages=None):
         super().__init__(self._script)
         self.fault = fault
         self.requests = []
-        self.steps = []
+        self._command = command
+        self._pages = ACCOUNT_PAGES | (pages or {})
+
+    @property
+    def turn(self):
+        """The requests of the turn itself."""
+        return [request for request in self.requests if request.step]
+
+    @property
+    def steps(self):
+        return [request.step for request in self.turn]
 
     def _script(self, visit):
-        self.requests.append(visit.http)
-        if visit.http.path.endswith("/accounts/check"):
-            return [head(200, "application/json"), json.dumps({"accounts": [ACCOUNT]}).encode()]
-        dialect = next((d for end, d in DIALECTS.items() if visit.http.path.endswith(end)), None)
-        if dialect is None or visit.http.method != "POST":
-            return [head(404, "application/json"), b'{"error": {"message": "No such route"}}']
-        body = inflate_start(visit.body, encoding_of(visit.http.headers), 2**24)
-        request = json.loads(body)
-        names = list(tool_names(request.get("tools")))
+        body = visit.body
+        if encoding := encoding_of(visit.http.headers):
+            body = inflate_start(body, encoding, 2**24)
+        request = Request(visit.http, body, monotonic())
+        self.requests.append(request)
+        if (page := by_ending(self._pages, visit.http.host + visit.http.path)) is not None:
+            return document(page)
+        dialect = by_ending(DIALECTS, visit.http.path)
+        if dialect and visit.http.method == "POST":
+            return self._reply(request, dialect)
+        if dialect and "Upgrade" in visit.http.headers:
+            return document({"error": {"message": "No WebSockets"}}, 426)
+        return document({"error": {"message": "No such route"}}, 404)
+
+    def _reply(self, request, dialect):
+        fields = json.loads(request.body)
+        names = list(tool_names(fields))
         tool = next((name for name in SHELL_TOOLS if name in names), None)
-        if tool is None:  # A title for the session, or aider, which has no tools.
-            return whole(dialect(Reply(words(ANSWER))))
-        if OUTPUT in body:
-            step, reply = "answer", Reply(words(ANSWER))
+        if tool is None and is_aider(request):
+            request.step, reply = "answer", Reply(words(ANSWER))
+        elif tool is None:
+            return whole(dialect(Reply(words("A title for the session"))))
+        elif request.body.rfind(OUTPUT) > request.body.rfind(PROMPT.encode()):
+            request.step, reply = "answer", Reply(words(ANSWER))
         else:
-            step, reply = "call", Reply(words("I will run it right now."), tool, SHELL_TOOLS[tool])
-        self.steps.append(step)
-        if dialect is anthropic and not request.get("stream"):  # Claude Code's second try
+            request.step, reply = "call", self._call(tool)
+        if dialect is anthropic and not fields.get("stream"):  # Claude Code's second try
             return [head(200, "application/json"), anthropic_message(reply)]
         frames = list(dialect(reply))
-        return (self.fault and self.fault(step, self.steps.count(step), frames)) or whole(frames)
+        script = self.fault and self.fault(request.step, self.steps.count(request.step), frames)
+        return script or whole(frames)
+
+    def _call(self, tool):
+        if tool == "exec":
+            arguments = SCRIPT % json.dumps(self._command)
+        elif tool == "exec_command":
+            arguments = {"cmd": self._command}
+        else:
+            arguments = {"command": self._command, "description": "Leave a mark"}
+        return Reply(words("I will run it right now."), tool, arguments)
+
+
+def is_aider(request):
+    """It has no tools, so its whole turn is the answer."""
+    return b"Act as an expert software developer" in request.body
+
+
+def by_ending(table, path):
+    return next((value for ending, value in table.items() if path.endswith(ending)), None)
+
+
+def document(page, status=200):
+    if isinstance(page, bytes):
+        return [head(status, "text/html"), page]
+    return [head(status, "application/json"), json.dumps(page).encode()]
 
 
 def whole(frames):
@@ -86,6 +167,14 @@ def split(frames, part):
 def stall_once(part, step="call"):
     def fault(current, number, frames):
         return [*split(frames, part)[0], Then.FREEZE] if (current, number) == (step, 1) else None
+
+    return fault
+
+
+def pause_once(part, seconds, step="call"):
+    def fault(current, number, frames):
+        before, after = split(frames, part)
+        return [*before, float(seconds), *after] if (current, number) == (step, 1) else None
 
     return fault
 

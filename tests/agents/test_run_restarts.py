@@ -1,0 +1,41 @@
+"""With no flag, `run` remembers a provider's pace, so that a stall costs one extra request."""
+
+import asyncio
+
+import pytest
+
+from tests.agents import agents
+from tests.agents.agents import PROMPT
+from tests.agents.desk import RUN, until
+from tests.agents.model import stall_once
+
+pytestmark = pytest.mark.agents
+HEALTHY_TURNS = 10
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+async def test_a_stall_on_a_second_start_costs_one_request(bench, agent):
+    internet, desk = await bench.internet(), bench.desk()
+    model, setup = internet.model, getattr(agents, agent)().on_terminal()
+    setup.variables |= internet.variables
+    (await desk.turn(setup, *RUN, "--")).check()
+    for turns in range(2, HEALTHY_TURNS + 1):
+        await asyncio.sleep(0.5)
+        await desk.say(PROMPT)
+        assert await until(lambda turns=turns: model.steps.count("answer") == turns)
+    await asyncio.sleep(0.5)
+    await desk.leave()
+    assert model.steps == ["call", "answer"] * HEALTHY_TURNS
+
+    model.requests.clear()
+    model.fault = stall_once("reasoning")
+    (await desk.turn(setup, *RUN, "--")).check()
+    last_line = (await desk.leave()).splitlines()[-1]
+    seconds = model.turn[-1].time - model.turn[0].time
+    print(f"{agent} sent the tool's result {seconds:.1f} s after the stall. {last_line}")
+
+    assert model.steps == ["call", "call", "answer"]
+    tries = [each for record in await desk.records() for each in record["tries"]]
+    assert [each["race"] for each in tries if each["backup"]] == ["won"]
+    assert last_line.endswith("whole, 1 handed back to the agent; 1 extra upstream request")
+    assert "fail" not in last_line
