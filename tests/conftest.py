@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import logging
 import os
 from contextlib import AsyncExitStack
@@ -28,8 +29,10 @@ def pytest_asyncio_loop_factories(config, item):
 def pytest_generate_tests(metafunc):
     """Among the extra tests, those of the sockets also go every other way."""
     test = metafunc.definition
-    has_its_ways = any(mark.args[0] == "way" for mark in test.iter_markers("parametrize"))
-    if test.get_closest_marker("both_loops") and "way" in test.fixturenames and not has_its_ways:
+    is_of_sockets = test.get_closest_marker("both_loops") and "way" in test.fixturenames
+    names_its_ways = any(mark.args[0] == "way" for mark in test.iter_markers("parametrize"))
+    makes_its_own = "private" in inspect.signature(metafunc.function).parameters
+    if is_of_sockets and not names_its_ways and not makes_its_own:
         others = [pytest.param(name, marks=pytest.mark.extra) for name in WAYS[1:]]
         metafunc.parametrize("way", [WAYS[0], *others], indirect=True)
 

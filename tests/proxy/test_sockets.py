@@ -12,7 +12,7 @@ from aiohttp import web
 from stallproxy.config.settings import Settings, SettingsError
 from stallproxy.config.upstreams import Config
 from stallproxy.mock.server import Then, head
-from stallproxy.upstream import client
+from stallproxy.upstream import tls
 from stallproxy.upstream.client import Client
 from stallproxy.upstream.tap import Tap
 from tests.chat import DONE, REQUEST, WHOLE, say
@@ -79,7 +79,7 @@ async def test_a_slow_reader_gets_every_byte_through_a_connect_proxy(rig, privat
 
 
 async def test_truststore_verifies_for_the_systems_that_need_it(rig, private, monkeypatch):
-    monkeypatch.setattr(client, "system_trust", lambda _, real=client.system_trust: real("darwin"))
+    monkeypatch.setattr(tls, "system_trust", lambda _, real=tls.system_trust: real("darwin"))
     assert (await (await rig(HEALTHY, tls=private.tls)).ask()).fault == "unreachable"
     trusting = await rig(HEALTHY, tls=private.tls, ca_bundle=private.bundle)
     assert (await trusting.ask()).body == WHOLE
