@@ -113,7 +113,7 @@ async def compare(desk, model, setup, tool_runs=1, is_watched=True):
 def check_same(bare, wrapped):
     for expected, seen in zip(bare.of_the_turn, wrapped.of_the_turn, strict=True):
         changes = list(unified_diff(describe(expected), describe(seen), "bare", "run", n=0))
-        assert not changes, "\n".join(changes)
+        assert not changes, "\n".join(changes[:40])
     assert wrapped.hosts_with_the_key == bare.hosts_with_the_key
     assert wrapped.errands == bare.errands
 

@@ -28,7 +28,7 @@ while (result.session_id) {
   result = await tools.write_stdin({session_id: result.session_id});
   text(result.output);
 }"""
-SHELL_TOOLS = ("exec", "exec_command", "Bash", "bash", "run_shell_command")
+SHELL_TOOLS = ("exec_command", "Bash", "bash", "run_shell_command")
 ACCOUNT = {"id": "account", "plan_type": "plus", "account_routing_override": "NO_CONSTRAINT"}
 ACCOUNT["workspace_backend_origin"] = "https://chatgpt.com"
 COPILOT_USER = {"login": "user", "copilot_plan": "individual", "chat_enabled": True}
@@ -112,8 +112,7 @@ class Model(Mock):
 
     def _reply(self, request, dialect):
         fields = json.loads(request.body)
-        names = list(tool_names(fields))
-        tool = next((name for name in SHELL_TOOLS if name in names), None)
+        tool = shell_tool(fields, request.body)
         if tool is None and is_aider(request):
             request.step, reply = "answer", Reply(words(ANSWER))
         elif tool is None:
@@ -136,6 +135,14 @@ class Model(Mock):
         else:
             arguments = {"command": self._command, "description": "Leave a mark"}
         return Reply(words("I will run it right now."), tool, arguments)
+
+
+def shell_tool(fields, body):
+    names = list(tool_names(fields))
+    # Codex offers `exec` when it asks for a title too, but with no shell in it.
+    if "exec" in names and b"exec_command(args" in body:
+        return "exec"
+    return next((name for name in SHELL_TOOLS if name in names), None)
 
 
 def is_aider(request):
