@@ -16,7 +16,7 @@ from stallproxy.dialects.plain import Plain
 from stallproxy.dialects.request import Request
 
 PEEK_LIMIT: Final = 2**16
-_SSE_STARTS: Final = (b"data:", b"event:", b"id:", b"retry:", b":")
+_SSE_STARTS: Final = (b"data:", b"event:", b"id:", b"retry:", b"error:", b":")
 _ANSWERS: Final = ("choices", "content", "candidates", "response")
 _HTML_STARTS: Final = (b"<!doctype", b"<html")
 

@@ -25,7 +25,7 @@ from stallproxy.dialects.shape import (
     shape_of,
 )
 from stallproxy.relay import clocks as allow
-from stallproxy.relay.budget import Claim
+from stallproxy.relay.budget import OPENING, Claim
 from stallproxy.relay.clocks import Clocks
 from stallproxy.relay.endings import BLANK, WHOLE, Ending, not_a_stream, truncated
 from stallproxy.relay.route import Route
@@ -293,7 +293,8 @@ class Document(_Unframed):
         self._bytes += data
         if data.strip():
             context.clocks.progressed(now)
-        if self.size > context.policy.max_hold_size or not context.claim.resize(self.size):
+        is_too_large = self.size > context.policy.max_hold_size
+        if is_too_large or not context.claim.resize(self.size, granted=OPENING):
             return Passthrough(self._head, context, now)
         return None
 

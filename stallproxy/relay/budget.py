@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
-_OPENING: Final = 2**12
+OPENING: Final = 2**12
 """This much is held however short memory is, so that an empty answer is still caught."""
 
 
@@ -48,7 +48,7 @@ class Claims:
     def room(self, limit: int) -> Callable[[int], bool]:
         """A new claim, as a function that is told a buffer's size and says whether it fits."""
         claim = self.new()
-        return lambda size: size <= limit and claim.resize(size, granted=_OPENING)
+        return lambda size: size <= limit and claim.resize(size, granted=OPENING)
 
     def end(self) -> None:
         for claim in self._claims:

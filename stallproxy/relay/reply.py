@@ -182,7 +182,8 @@ class Reply:
         """Whether the body under this head can still go out as it is."""
         if self.head is None:
             return True
-        return self._is_padded and head.status == self.head.status and not head.encoding
+        is_alike = (head.status, head.media_type) == (self.head.status, self.head.media_type)
+        return self._is_padded and is_alike and not head.encoding
 
     def pass_on(self, head: Head, data: bytes, frames: list[Frame], now: float) -> None:
         """`frames` are those in `data`, if it is an observed stream."""

@@ -156,7 +156,7 @@ class Watch:
     def _read_loop(self, now: float) -> Ending | None:
         """The frame's content is in a loop, or ends one."""
         loop, limit = self.reader.loop, self._policy.loop_limit
-        if loop.blanks < SHORTEST_LOOP:
+        if loop.blanks <= SHORTEST_LOOP:
             self._clocks.progressed(now)
         if limit == OFF or self.reader.request.wants_length:
             return None

@@ -2,13 +2,15 @@
 
 from typing import Final
 
+from stallproxy.config.units import millis
 from stallproxy.dialects.base import Flaw, Stage
 from stallproxy.relay.attempt import Attempt
+from stallproxy.relay.clocks import Period
 from stallproxy.relay.endings import ABANDONED, STALLS, Fault
 from stallproxy.relay.observed import ObservedAttempt
 from stallproxy.relay.relay import Relay
 from stallproxy.server.suspicion import Suspicion, quiet_time, read_clock
-from stallproxy.trail.record import Outcome
+from stallproxy.trail.record import LongestWaits, Outcome
 
 _NO_ANSWER: Final = (Fault.TRUNCATED, Fault.EMPTY, Fault.NOT_A_STREAM, Fault.UPSTREAM_ERROR)
 
@@ -58,6 +60,18 @@ def time_in_stalls(relay: Relay, outcome: Outcome) -> float:
         total += min(_time_in_stall(attempt), attempt.ended - counted_until)
         counted_until = attempt.ended
     return total
+
+
+def longest_waits(attempt: Attempt) -> LongestWaits | None:
+    """What `race_after=auto` is to remember of a healthy answer."""
+    longest = attempt.lesson().waits if attempt.ending else None
+    if longest is None:
+        return None
+    return {
+        period.value: (millis(waits.silence), millis(waits.progress))
+        for period, waits in longest.items()
+        if period is not Period.FINISHED
+    }
 
 
 def _was_given_up(attempt: Attempt) -> bool:

@@ -15,7 +15,6 @@ from stallproxy.dialects import dialect_for_path
 from stallproxy.dialects.base import Kind
 from stallproxy.relay.attempt import Attempt, Role
 from stallproxy.relay.budget import Claim
-from stallproxy.relay.clocks import Period
 from stallproxy.relay.endings import CHECK_BASE_URL, Fault
 from stallproxy.relay.io import Answer
 from stallproxy.relay.relay import Relay
@@ -23,6 +22,7 @@ from stallproxy.server.guards import RejectedError
 from stallproxy.server.outcome import (
     fault_of,
     last_fault,
+    longest_waits,
     outcome_of,
     time_in_stalls,
     was_only_observed,
@@ -32,7 +32,6 @@ from stallproxy.trail.capture import About, Capture, CaptureBuffer
 from stallproxy.trail.record import (
     ASKED,
     SERVED,
-    LongestWaits,
     Outcome,
     Record,
     Try,
@@ -153,7 +152,7 @@ class Recording:
             "paused_ms": millis(leader.clocks.paused_total),
             "first_content_ms": _first_content_ms(leader, since=self.began),
             "longest_gap_ms": millis(leader.clocks.longest_gap) if leader.has_content else None,
-            "waits": _longest_waits(leader),
+            "waits": longest_waits(leader),
         }
 
     def _captures(self, record: Record, attempts: list[Attempt]) -> Iterator[Capture]:
@@ -203,17 +202,6 @@ def _source(attempt: Attempt) -> Fields:
 def _first_content_ms(attempt: Attempt, *, since: float) -> int | None:
     content_at = attempt.watch.first_content_at if attempt.watch else None
     return None if content_at is None else millis(content_at - since)
-
-
-def _longest_waits(attempt: Attempt) -> LongestWaits | None:
-    longest = attempt.lesson().waits if attempt.ending else None
-    if longest is None:
-        return None
-    return {
-        period.value: (millis(waits.silence), millis(waits.progress))
-        for period, waits in longest.items()
-        if period is not Period.FINISHED
-    }
 
 
 def _release(loop: asyncio.AbstractEventLoop, claim: Claim) -> None:

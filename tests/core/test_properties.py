@@ -61,7 +61,8 @@ def test_a_stream_cut_off_anywhere_is_whole_frames_and_an_error_unless_finished(
     finished_at = whole.index(last) + len(last.rstrip()) if last else None
     for size in range(len(whole) + 1):
         played = play(whole[:size], dialect=dialect, broken=broken)
-        if size >= finished_at if finished_at else not broken:
+        in_first_json = 0 <= whole.find(b"{") < size < whole.find(b"}") + 1
+        if size >= finished_at if finished_at else not (broken or in_first_json):
             assert (played.ending.fault, played.sent) == (None, whole[:size]), size
         else:
             assert played.ending.fault and not played.ending.relayable, size

@@ -150,7 +150,6 @@ def test_where_it_cannot_be_joined_on_only_a_client_that_retries_gets_a_backup()
     [
         {"attempts": 1},
         {"observe": True},
-        {"body": REQUEST | {"stream": False}},
         {"path": "/v1/responses", "body": REQUEST | {"background": True}},
     ],
     ids=str,
