@@ -1,8 +1,9 @@
-"""What racing gains and costs, on the simulator. The silences are assumed, not measured.
+"""What a stall costs an agent under `run`, on the simulator. The silences are assumed.
 
-An agent that asks again after our error takes its turns one after another, under `hold=tools`.
-Each attempt draws its waits afresh, which is the hard case: a slow healthy stream often meets a
-faster backup.
+The agent speaks Anthropic's dialect, whose reasoning cannot be joined on, so most stalls end in a
+restart. It asks again a second after an error, unchanged unless it has had text. It starts anew,
+with a new proxy and the same trail, every 20 turns. Each attempt draws its waits afresh, which is
+the hard case: a slow healthy stream often meets a faster backup.
 """
 
 import argparse
@@ -11,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import log
 from random import Random
-from statistics import median, quantiles
+from statistics import mean, median, quantiles
 from typing import Final
 
 import structlog
@@ -19,21 +20,41 @@ import structlog
 from bench.simulator.world import UPSTREAM, Event, Socket, Wire, World
 from stallproxy.config.policy import Policy, policy_of
 from stallproxy.config.settings import Settings
-from stallproxy.mock.samples import PATHS, SAMPLES, chat_chunk
+from stallproxy.mock.samples import PATHS, SAMPLES, typed
 from stallproxy.mock.server import Then, head
+from stallproxy.relay.budget import Budget
+from stallproxy.server.outcome import longest_waits
+from stallproxy.trail.record import LongestWaits
+from stallproxy.upstream.kept import KeptAnswers
 from stallproxy.upstream.routing import Router
 
 STALL_RATE: Final = 0.07
-AGENT_TRIES: Final = 5
+TURNS_A_START, STARTS_A_USER = 20, 5
+AGENT_TRIES, AGENT_PAUSE = 5, 1.0
 SETTINGS: Final[dict[str, dict[str, object]]] = {
-    "racing off": {},
-    "30 s timeout": {"first_timeout": "30s", "gap_timeout": "30s", "patience": 1},
+    "Racing off": {"race_after": "off"},
+    "Timeouts of 30 s": {"race_after": "off", "first_timeout": "30s", "patience": 1},
     "auto": {"race_after": "auto"},
 }
-REQUEST: Final = {"model": "m", "stream": True, "messages": [], "tools": [{"type": "function"}]}
-THOUGHT, TEXT = chat_chunk({"reasoning": "Hm"}), chat_chunk({"content": "Hi"})
-CALL: Final = chat_chunk({"tool_calls": [{"index": 0, "function": {"arguments": "{}"}}]})
-SAMPLE: Final = SAMPLES["chat"](["Hi"])
+SAMPLE: Final = SAMPLES["anthropic"]([])
+
+
+def block(index: int, kind: str) -> bytes:
+    return typed("content_block_start", index=index, content_block={"type": kind})
+
+
+def delta(index: int, kind: str, **fields: str) -> bytes:
+    return typed("content_block_delta", index=index, delta={"type": kind, **fields})
+
+
+THOUGHT: Final = delta(0, "thinking_delta", thinking="Hm")
+TEXT: Final = delta(1, "text_delta", text="Hi")
+CALL: Final = delta(2, "input_json_delta", partial_json="{}")
+OPENINGS: Final = {
+    THOUGHT: block(0, "thinking"),
+    TEXT: block(1, "text"),
+    CALL: block(2, "tool_use"),
+}
 
 Stream = list[tuple[float, bytes]]
 """Each frame of content, with the wait before it."""
@@ -60,83 +81,138 @@ def buffering(dice: Random) -> Stream:
     return [(wait(dice, 2, 0.6, 20), TEXT), *flow(dice, TEXT, 9), (wait(dice, 25, 1.1, 330), CALL)]
 
 
-MODELS: Final = {"fast and steady": steady, "long thinking": thinking, "buffered calls": buffering}
+MODELS: Final = {"Fast and steady": steady, "Long thinking": thinking, "Buffered calls": buffering}
 
 
 @dataclass
 class Tally:
     added: list[float] = field(default_factory=list)
-    raced_after: list[float] = field(default_factory=list)
+    """For each turn whose first attempt stalled, the seconds that this added."""
+    asked: list[int] = field(default_factory=list)
+    """The upstream requests of each such turn."""
     healthy: int = 0
     harmed: int = 0
     lost: int = 0
     requests: int = 0
-    wasted: list[bool] = field(default_factory=list)
-    """For each of the agent's requests, whether it had a backup that did not reach the client."""
+
+    def row(self) -> str:
+        turns = self.healthy + len(self.added)
+        cells = [
+            f"{median(self.added):.0f} s",
+            f"{quantiles(self.added, n=10)[-1]:.0f} s",
+            f"{mean(self.asked):.1f}",
+            f"{self.harmed / self.healthy:.1%}",
+            f"{self.lost / turns:.1%}",
+            f"{self.requests / turns - 1:.1%}",
+        ]
+        return " | ".join(cells)
 
 
-def take_turn(
-    model: Callable[[Random], Stream], seed: int, policy: Policy, router: Router, tally: Tally
-) -> None:
-    dice, drawn = Random(seed), list[tuple[Stream, int | None]]()
+class Start:
+    """One run of the agent, behind a proxy that knows only what the trail says."""
 
-    def upstream(socket: Socket) -> list[Event]:
-        stream = model(dice)
-        stall_at = dice.randrange(len(stream)) if dice.random() < STALL_RATE else None
-        drawn.append((stream, stall_at))
-        body = [event for step in stream[:stall_at] for event in step]
-        end: list[Event] = [*SAMPLE.closing, Wire.END] if stall_at is None else [Then.FREEZE]
-        return [Wire.CONNECTED, head(), *SAMPLE.opening, *body, *end]
+    def __init__(
+        self, model: Callable[[Random], Stream], policy: Policy, trail: list[LongestWaits]
+    ) -> None:
+        self._model, self._policy, self._trail = model, policy, trail
+        self._router, self._kept = Router(), KeptAnswers(Budget(2**30))
+        self._router.remember({(UPSTREAM.name, "m"): trail[-50:]})
+        self._now = 0.0
 
-    worlds: list[World] = []
-    while not worlds or (worlds[-1].relay.told and len(worlds) < AGENT_TRIES):
-        now = worlds[-1].now if worlds else seed * 3600.0
-        world = World(
-            PATHS["chat"], REQUEST, policy, upstream, user_agent="pi/1", router=router, now=now
-        )
-        world.run()
-        worlds.append(world)
-        tally.requests += len(world.sockets)
-        tally.wasted.append(not all(map(world.relay.attempts.is_counted, world.relay.attempts)))
-    tally.lost += bool(worlds[-1].relay.told)
-    (stream, stall_at), first = drawn[0], worlds[0]
-    if stall_at is None:
-        tally.healthy += 1
-        tally.harmed += (
-            bool(first.relay.told) or first.relay.attempts.leader is not first.sockets[0].attempt
-        )
-        return
-    tally.added.append(worlds[-1].now - first.began - sum(seconds for seconds, _ in stream))
-    silent_from = first.began + sum(seconds for seconds, _ in stream[:stall_at])
-    backups = [at for at, event, _ in first.logs if event == "backup" and at >= silent_from]
-    tally.raced_after.append(backups[0] - silent_from if backups else float("inf"))
+    def take_turn(self, seed: int, tally: Tally) -> None:
+        dice, drawn = Random(seed), list[tuple[Stream, int | None]]()
+
+        def upstream(socket: Socket) -> list[Event]:
+            stream = self._model(dice)
+            stall_at = dice.randrange(len(stream)) if dice.random() < STALL_RATE else None
+            drawn.append((stream, stall_at))
+            return _script(stream, stall_at)
+
+        worlds = self._ask_until_answered(seed, upstream)
+        first, last = worlds[0], worlds[-1]
+        tally.requests += len(drawn)
+        tally.lost += last.relay.told is not None
+        stream, stall_at = drawn[0]
+        if stall_at is None:
+            tally.healthy += 1
+            tally.harmed += first.sockets[0].attempt.lesson().waits is None
+        else:
+            tally.added.append(last.now - first.began - sum(seconds for seconds, _ in stream))
+            tally.asked.append(len(drawn))
+
+    def _ask_until_answered(
+        self, prompt: int, upstream: Callable[[Socket], list[Event]]
+    ) -> list[World]:
+        worlds: list[World] = []
+        messages: list[object] = [prompt]
+        for _ in range(AGENT_TRIES):
+            world = World(
+                PATHS["anthropic"],
+                {"model": "m", "stream": True, "messages": messages},
+                self._policy,
+                upstream,
+                user_agent="pi/1",
+                router=self._router,
+                kept=self._kept,
+                now=self._now,
+            )
+            world.run()
+            worlds.append(world)
+            self._now = world.now + AGENT_PAUSE
+            if not world.served and (waits := longest_waits(world.relay.attempts.leader)):
+                self._trail.append(waits)
+            if world.relay.told is None:
+                break
+            if world.relay.reply.has_text:
+                messages.append("Go on.")
+        return worlds
 
 
-def main(turns: int) -> None:
+def _script(stream: Stream, stall_at: int | None) -> list[Event]:
+    events: list[Event] = [Wire.CONNECTED, head(), SAMPLE.opening[0]]
+    opened = set()
+    for number, (seconds, frame) in enumerate(stream):
+        if frame not in opened:
+            opened.add(frame)
+            events.append(OPENINGS[frame])
+        if number == stall_at:
+            return [*events, Then.FREEZE]
+        events += [seconds, frame]
+    return [*events, *SAMPLE.closing, Wire.END]
+
+
+def play(model: Callable[[Random], Stream], policy: Policy, users: int) -> tuple[Tally, Tally]:
+    """The tallies of first starts and of later ones."""
+    first, later = Tally(), Tally()
+    seeds = iter(range(users * STARTS_A_USER * TURNS_A_START))
+    for _ in range(users):
+        trail: list[LongestWaits] = []
+        for number in range(STARTS_A_USER):
+            start = Start(model, policy, trail)
+            for _ in range(TURNS_A_START):
+                start.take_turn(next(seeds), later if number else first)
+    return first, later
+
+
+def main(users: int) -> None:
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
-    columns = "Model | Setting | A stall adds, median | p90 | Healthy streams cut or restarted"
-    print(f"| {columns} | Turns lost | Extra requests |\n|{'---|' * 7}")
-    notes = []
+    columns = [
+        *("Model", "Setting", "A stall adds, median", "p90", "Upstream requests for a stall"),
+        *("Healthy streams cut or restarted", "Turns lost", "Extra requests in all"),
+    ]
+    print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
     for name, model in MODELS.items():
         for label, values in SETTINGS.items():
-            settings = Settings.model_validate({"upstream": UPSTREAM.url, "hold": "tools"} | values)
-            policy, router, tally = policy_of(settings), Router(), Tally()
-            for seed in range(turns):
-                take_turn(model, seed, policy, router, tally)
-            print(
-                f"| {name} | {label} | {median(tally.added):.0f} s"
-                f" | {quantiles(tally.added, n=10)[-1]:.0f} s | {tally.harmed / tally.healthy:.1%}"
-                f" | {tally.lost / turns:.1%} | {tally.requests / turns - 1:.1%} |"
-            )
-        worst = max(sum(tally.wasted[at : at + 100]) for at in range(len(tally.wasted)))
-        notes.append(
-            f"{name}, auto: a stall is raced after {median(tally.raced_after):.0f} s at the median,"
-            f" and at most {worst} of 100 requests in a row had a backup that was not used."
-        )
-    print("", *notes, sep="\n")
+            given = {"upstream": UPSTREAM.url, "profile": "agent"} | values
+            first, later = play(model, policy_of(Settings.model_validate(given)), users)
+            if label == "auto":
+                print(f"| {name} | `auto`, first start | {first.row()} |")
+                print(f"| {name} | `auto`, later starts | {later.row()} |")
+            else:
+                print(f"| {name} | {label} | {later.row()} |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m bench.racing", description=__doc__)
-    parser.add_argument("--turns", type=int, default=10_000, help="for each model and setting")
-    main(parser.parse_args().turns)
+    parser.add_argument("--users", type=int, default=100, help="each takes 100 turns in 5 starts")
+    main(parser.parse_args().users)
