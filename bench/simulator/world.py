@@ -76,6 +76,8 @@ class World:
         upstream: Callable[[Socket], Iterable[Event]],
         *,
         targets: Iterable[Target] = (UPSTREAM,),
+        method: str = "POST",
+        accept: str | None = None,
         user_agent: str = "",
         max_buffered: int = 2**30,
         router: Router | None = None,
@@ -107,9 +109,10 @@ class World:
         self._timer_at = OFF
         self._in_timer = False
         path, _, query = path.partition("?")
-        accept = "text/event-stream" if body.get("stream") else ""
+        if accept is None:
+            accept = "text/event-stream" if body.get("stream") else ""
         dialect, self.request = read_request(
-            method="POST",
+            method=method,
             path=path,
             query=query,
             accept=accept,
