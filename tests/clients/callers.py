@@ -11,9 +11,11 @@ from tests.clients.readers import (
 )
 
 
-async def openai_chat(url):
+async def openai_chat(url, timeout=20):
     async with openai_client(url) as client:
-        completion = await client.chat.completions.create(model="m", messages=MESSAGES)
+        completion = await client.chat.completions.create(
+            model="m", messages=MESSAGES, timeout=timeout
+        )
     return completion.choices[0].message.content
 
 
@@ -22,21 +24,23 @@ async def openai_completions(url):
         return (await client.completions.create(model="m", prompt="Hi")).choices[0].text
 
 
-async def openai_responses(url):
+async def openai_responses(url, timeout=20):
     async with openai_client(url) as client:
-        return (await client.responses.create(model="m", input="Hi")).output_text
+        return (await client.responses.create(model="m", input="Hi", timeout=timeout)).output_text
 
 
-async def anthropic_messages(url):
+async def anthropic_messages(url, timeout=20):
     async with anthropic_client(url) as client:
-        message = await client.messages.create(model="m", max_tokens=99, messages=MESSAGES)
+        message = await client.messages.create(
+            model="m", max_tokens=99, messages=MESSAGES, timeout=timeout
+        )
     return message.content[0].text
 
 
-async def langchain_invoke(url):
+async def langchain_invoke(url, timeout=20):
     from langchain_openai import ChatOpenAI
 
-    model = ChatOpenAI(model="m", **openai_options(url))
+    model = ChatOpenAI(model="m", timeout=timeout, **openai_options(url))
     return (await asyncio.to_thread(model.invoke, "Hi")).text
 
 
