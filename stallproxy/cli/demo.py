@@ -3,7 +3,8 @@
 import argparse
 import asyncio
 import logging
-from typing import Final
+from collections.abc import Mapping
+from typing import Final, NamedTuple
 
 import aiohttp
 import structlog
@@ -21,16 +22,32 @@ from stallproxy.mock.server import Mock
 from stallproxy.server.proxy import Proxy
 from stallproxy.trail.record import Outcome, Record
 
+
+class Row(NamedTuple):
+    fault: str
+    note: str = ""
+    headers: Mapping[str, str] = {"Race-After": "off"}
+    """The X-Stallproxy headers that it is asked with."""
+
+
+_HELD: Final = {"Race-After": "off", "Hold": "all"}
 _RACED: Final = {"Race-After": "500ms", "Gap-Timeout": "3m", "Progress-Timeout": "15m"}
-# Each fault, with the X-Stallproxy headers that it is asked with.
-SHOWN: Final[dict[str, dict[str, str]]] = {
-    **{name: {} for name in ("healthy", "empty-once", "no-headers-once")},
-    "stall-once": {"Hold": "all"},
-    **{name: {} for name in ("stall", "stall-mid-frame", "no-headers", "keepalives")},
-    **{name: {} for name in ("truncate", "empty", "html")},
-    "long-think": _RACED,
-    "stall-in-reasoning-once": _RACED,
-}
+ROWS: Final = (
+    Row("healthy"),
+    Row("empty-once"),
+    Row("no-headers-once"),
+    Row("stall-once", " (hold=all)", _HELD),
+    Row("stall"),
+    Row("stall-mid-frame"),
+    Row("no-headers"),
+    Row("keepalives"),
+    Row("loop"),
+    Row("truncate"),
+    Row("empty"),
+    Row("html"),
+    Row("long-think", "*", _RACED),
+    Row("stall-in-reasoning-once", "*", _RACED),
+)
 CLOCKS: Final = {
     "first_timeout": "1s",
     "gap_timeout": "1s",
@@ -60,9 +77,8 @@ def main(arguments: argparse.Namespace) -> int:
         pad_edge=False,
         collapse_padding=True,
     )
-    for (name, asked), cells in zip(SHOWN.items(), loop.run(_compare()), strict=True):
-        note = "*" if asked is _RACED else " (hold=all)" * ("Hold" in asked)
-        table.add_row(name + note, *cells)
+    for row, cells in zip(ROWS, loop.run(_compare()), strict=True):
+        table.add_row(row.fault + row.note, *cells)
     console.print(table)
     console.print("* These are raced: gap_timeout is the usual 3m, and race_after is 500ms.")
     return 0
@@ -77,14 +93,13 @@ async def _compare() -> list[list[Text]]:
     proxy = Proxy(Config.of(settings), on_record=records.append, environ={})
     bases = (direct, await proxy.start())
 
-    async def row(name: str, asked: dict[str, str]) -> list[Result]:
-        asked = {"Race-After": "off"} | asked
-        headers = {f"X-Stallproxy-{setting}": value for setting, value in asked.items()}
-        asking = (ask(session, base, name, give_up=GIVE_UP, headers=headers) for base in bases)
+    async def ask_both(row: Row) -> list[Result]:
+        headers = {f"X-Stallproxy-{name}": value for name, value in row.headers.items()}
+        asking = (ask(session, base, row.fault, give_up=GIVE_UP, headers=headers) for base in bases)
         return await asyncio.gather(*asking)
 
     async with aiohttp.ClientSession() as session:
-        rows = await asyncio.gather(*(row(name, asked) for name, asked in SHOWN.items()))
+        rows = await asyncio.gather(*map(ask_both, ROWS))
     await proxy.stop()
     await mock.stop()
     mended = {each.request_id for each in records if each.outcome is Outcome.RECOVERED}
@@ -94,8 +109,10 @@ async def _compare() -> list[list[Text]]:
 def _describe(result: Result, mended: bool) -> Text:
     took = f"{result.seconds:.1f} s"
     match result.got:
+        case Got.WHOLE if mended:
+            return Text(f"recovered in {took}", "green")
         case Got.WHOLE:
-            return Text(f"{'recovered' if mended else result.got} in {took}", "green")
+            return Text(f"{result.got} in {took}", "green")
         case Got.ERROR:
             return Text(f"{result.fault} error in {took}", "yellow")
         case Got.HANG:

@@ -37,7 +37,8 @@ async def ask(
     give_up: float,
     headers: Mapping[str, str] | None = None,
 ) -> Result:
-    began, request = monotonic(), {"model": model, "stream": True, "messages": []}
+    began = monotonic()
+    request = {"model": model, "stream": True, "messages": []}
     try:
         async with (
             asyncio.timeout(give_up),
@@ -50,6 +51,12 @@ async def ask(
     error = next(filter(None, (dig(event, "error") for event in events)), None)
     choices = [choice for event in events for choice in dig(event, "choices") or ()]
     text = "".join(dig(choice, "delta", "content") or "" for choice in choices)
-    got = Got.ERROR if error else {TEXT: Got.WHOLE, "": Got.NOTHING}.get(text, Got.HALF)
+    got = Got.ERROR if error else _judged(text)
     request_id = response.headers.get("X-Stallproxy-Request-Id")
     return Result(got, monotonic() - began, dig(error, "stallproxy", "fault"), request_id)
+
+
+def _judged(text: str) -> Got:
+    if text == TEXT:
+        return Got.WHOLE
+    return Got.HALF if text else Got.NOTHING

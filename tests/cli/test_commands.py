@@ -77,6 +77,8 @@ def test_the_demo(run):
     assert rows["long-think*"].count("whole answer") == 2
     assert all(word in rows["stall-in-reasoning-once*"] for word in ("hangs", "recovered"))
     assert "hangs" in rows["stall"] and "stalled" in rows["stall"]
+    assert "hangs" in rows["loop"] and "looping" in rows["loop"]
+    assert max(map(len, text.splitlines())) <= 80
     assert "half an answer" in rows["truncate"] and "truncated" in rows["truncate"]
 
 
