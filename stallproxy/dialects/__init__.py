@@ -88,6 +88,7 @@ def read_request(
     embeds = path.endswith(_EMBEDDINGS)
     model, body = dialect.model(body, path), dialect.unwrapped(body)
     repeatable = method == "POST" and (embeds or dialect.repeatable(body))
+    habit = client.at_token_limit
     request = Request(
         model=model,
         wants_stream=wants_stream,
@@ -102,7 +103,7 @@ def read_request(
         is_structured=body.is_structured,
         choices=dialect.choices(body),
         max_tokens=body.token_limit,
-        reminders=dialect.count_reminders(data, client.resumes.reminder) if client.resumes else 0,
+        reminders=dialect.count_reminders(data, habit.reminder) if habit else 0,
     )
     # A client that takes other encodings too leaves the choice to the reply.
     return claimant if claimant and accepts_sse and "," not in accept else dialect, request

@@ -20,7 +20,7 @@ class Keepalives(Enum):
     """Codex's idle timer ignores comments."""
 
 
-class Resumes(NamedTuple):
+class TokenLimitHabit(NamedTuple):
     """How an agent goes on by itself from an answer that has used up its tokens."""
 
     reminder: str
@@ -35,7 +35,7 @@ class ClientTraits(NamedTuple):
     name: str | None = None
     retries: bool = False
     """It asks again when a stream ends in our error."""
-    resumes: Resumes | None = None
+    at_token_limit: TokenLimitHabit | None = None
     """Once it has shown text or a call, any error ends its turn. Only this makes it go on."""
     waits_offline: bool = False
     """Alone it waits for the network to come back, but an HTTP error makes it give up."""
@@ -59,7 +59,7 @@ _KNOWN: Final = {
     ),
     # This is Claude Code on a terminal. Under -p it would print only the answer's second half.
     r"claude-cli/\S+ \(\w+, cli[,)]": ClientTraits(
-        "claude", retries=True, resumes=Resumes("Output token limit hit", in_a_row=3)
+        "claude", retries=True, at_token_limit=TokenLimitHabit("Output token limit hit", in_a_row=3)
     ),
     r"claude-cli/": ClientTraits("claude", retries=True),
     r"opencode/": ClientTraits("opencode", retries=True),

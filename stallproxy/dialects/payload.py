@@ -54,10 +54,6 @@ decode_object: Final = Decoder(dict[str, Any]).decode
 _decode_fields: Final = Decoder(dict[str, msgspec.Raw]).decode
 
 
-def is_object(data: bytes | bytearray) -> bool:
-    return _decode_fields(data) is not None or decode_object(data) is not None
-
-
 def with_model(body: bytes | bytearray, model: str) -> bytes | None:
     """None if it names no model. The other fields stay unparsed, since they may be huge."""
     fields: dict[str, Any] = _decode_fields(body) or decode_object(body) or {}

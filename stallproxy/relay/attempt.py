@@ -8,6 +8,7 @@ from typing import NamedTuple
 from stallproxy.config.units import OFF
 from stallproxy.dialects import Continuation
 from stallproxy.dialects.base import Flaw, Frame
+from stallproxy.dialects.loops import SHORTEST_LOOP
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.body import Body, Context, Document, Passthrough, Sniffing, Step, Streaming
 from stallproxy.relay.endings import STALL, Ending, offline
@@ -79,10 +80,11 @@ class Attempt:
 
     @property
     def succeeded(self) -> bool:
-        """Its answer is whole, though its connection may still be open."""
-        if verdict := self.verdict:
-            return verdict.fault is None
-        return self.watch is not None and self.watch.has_whole_answer
+        """Its reply is finished and has no fault, though its connection may still be open."""
+        verdict = self.verdict
+        if verdict is None and self.watch and self.watch.finished:
+            verdict = self.watch.verdict()
+        return verdict is not None and verdict.fault is None
 
     @property
     def has_content(self) -> bool:
@@ -90,10 +92,15 @@ class Attempt:
 
     @property
     def has_answer(self) -> bool:
-        """It has ended well, with content or with a document."""
-        if self.ending is None or self.ending.fault:
-            return False
-        return self.has_content or isinstance(self._body, Document)
+        """It has succeeded, and with content or a document: a filter's refusal is no answer."""
+        return self.succeeded and (self.has_content or isinstance(self._body, Document))
+
+    @property
+    def repeats_itself(self) -> bool:
+        """It is looping, or sends endless blanks, which are no progress under any `loop_limit`."""
+        if self.clocks.looping_since is not None:
+            return True
+        return self.watch is not None and self.watch.reader.loop.blanks > SHORTEST_LOOP
 
     @property
     def gives_frames(self) -> bool:
@@ -154,7 +161,7 @@ class Attempt:
     def on_head(self, head: Head, now: float) -> None:
         self.head = head
         self.answered_at = self.heard_at = now
-        is_document = head.status == HTTPStatus.OK and head.media_type.endswith("json")
+        is_document = head.status == HTTPStatus.OK and head.media_type == "application/json"
         state = Document if is_document and self._context.holds_document else Sniffing
         self._follow(state(head, self._context, now), now)
 

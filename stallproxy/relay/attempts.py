@@ -108,13 +108,13 @@ class Attempts:
         attempt.end(ending or attempt.verdict or ABANDONED, now)
         self.open.remove(attempt)
         self._io.close(attempt)
-        attempt.route.end(attempt, attempt.lesson(), now)
+        attempt.route.end(attempt, attempt.lesson(), now, led=attempt in self.leaders)
         attempt.release_buffers()
         if attempt is self.leader:
             self._reply.discard_held()
 
     def blame(self, ending: Ending) -> Ending:
-        """Choose the fault to tell the client of, and make its attempt the leader."""
+        """Choose the fault to tell the client of. Its attempt is the one that the record shows."""
         if not ending.declined:
             return ending
         # A stale key or a refused prefill was our choice, so the fault before it is the cause.

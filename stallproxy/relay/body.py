@@ -13,7 +13,6 @@ from typing import Final, TypeAlias
 from stallproxy.config.policy import Policy
 from stallproxy.dialects.base import Dialect, Frame
 from stallproxy.dialects.inflate import SLICE, CorruptError, Inflater
-from stallproxy.dialects.payload import is_object
 from stallproxy.dialects.request import Request
 from stallproxy.dialects.shape import (
     PEEK_LIMIT,
@@ -308,9 +307,10 @@ class Document(_Unframed):
                     return BLANK
                 case ErrorDocument(error):
                     return replace(error_document(error), relayable=self._has_begun)
-        if self._head.encoding or is_object(self._bytes):
+        # Clients accept more than a parser here would, so only the last character is looked at.
+        if self._head.encoding or self._bytes.rstrip().endswith((b"}", b"]")):
             return WHOLE
-        return replace(truncated("its body is no whole JSON object"), relayable=True)
+        return replace(truncated("its body ends inside its JSON"), relayable=True)
 
     def take_blanks(self) -> bytes | None:
         if self._head.encoding:

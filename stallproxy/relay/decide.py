@@ -74,6 +74,12 @@ class Situation(NamedTuple):
         return is_offline and past.ended_at < self.waits_offline_until
 
     @property
+    def loops(self) -> int:
+        """How many attempts have ended in a loop."""
+        endings = [past.ending for past in (*self.history, *self.backups) if past.ending]
+        return sum(ending.fault is Fault.LOOPING for ending in endings)
+
+    @property
     def has_attempts_left(self) -> bool:
         return sum(not self.is_free(past) for past in self.history) < self.policy.attempts
 
@@ -102,17 +108,28 @@ def plan_hedge(situation: Situation) -> Plan | None:
 def plan_backup(leader: Route, rest: float, situation: Situation) -> Plan | None:
     """It asks the same model, at the next upstream that has it or else at the leader's.
 
-    One whose backup has failed gets `rest` seconds first, and one that is failing goes last.
+    One whose backup came to nothing gets `rest` seconds first, and one that is failing goes last.
     """
     if not situation.has_attempts_left:
         return None  # it would spend one of them if it won
     now = situation.now
     plans = [
-        Plan(route, max(_wait_asked(route, situation), _rest_left(route, rest, situation)))
+        Plan(
+            route,
+            wait=max(_wait_asked(route, situation), _rest_left(route, rest, situation)),
+            stretch=_stretch(route, situation),  # it may have to stand in for a retry
+        )
         for route in _turns_after(leader, situation.routes)
         if route.model == leader.model and _takes_backups(route, situation)
     ]
     return min(plans, key=lambda plan: (plan.wait, plan.route.is_failing(now)), default=None)
+
+
+def may_take_over(ending: Ending, route: Route, situation: Situation) -> bool:
+    """Whether a live backup on this route may stand in for a retry after the leader's ending."""
+    timed_out = [past for past in situation.history if past.route is route and past.ending]
+    is_rested = sum(past.slow_start for past in timed_out) < MAX_SLOW_STARTS
+    return is_rested and _may_go_better(ending, situation)
 
 
 def _takes_backups(route: Route, situation: Situation) -> bool:
@@ -122,8 +139,8 @@ def _takes_backups(route: Route, situation: Situation) -> bool:
 
 
 def _rest_left(route: Route, rest: float, situation: Situation) -> float:
-    failed = [past for past in situation.at(route) if past.never_led and not past.had_content]
-    return max([0.0, *(past.ended_at + rest - situation.now for past in failed)])
+    lost = [past for past in situation.at(route) if past.never_led and not past.had_content]
+    return max([0.0, *(past.ended_at + rest - situation.now for past in lost)])
 
 
 def _backoff(situation: Situation) -> float:
@@ -141,12 +158,16 @@ def _worth_retrying(ending: Ending, situation: Situation) -> bool:
         return False
     if ending.http_error and not situation.started:
         return len(situation.routes) > 1 and is_transient(ending.status) and ending.status != 408
+    return _may_go_better(ending, situation)
+
+
+def _may_go_better(ending: Ending, situation: Situation) -> bool:
     if not ending.transient:
         return False
-    endings = [past.ending for past in situation.history if past.ending]
     if ending.fault is Fault.LOOPING:
-        return sum(each.fault is Fault.LOOPING for each in endings) < 2
+        return situation.loops < 2
     if ending.is_doubtfully_empty:
+        endings = [past.ending for past in situation.history if past.ending]
         return sum(each.is_doubtfully_empty for each in endings) < 2
     return True
 
@@ -163,8 +184,13 @@ def _next_turn(situation: Situation) -> Plan | None:
         wait = _wait_asked(route, situation)
         rested = slow_starts < MAX_SLOW_STARTS and wait <= MAX_RETRY_AFTER
         if rested and not (is_retry and route.is_barred(now)):
-            return Plan(route, wait, stretch=2 if slow_starts else 1)
+            return Plan(route, wait, _stretch(route, situation))
     return None
+
+
+def _stretch(route: Route, situation: Situation) -> int:
+    is_slow = any(past.slow_start for past in situation.history if past.route is route)
+    return 2 if is_slow else 1
 
 
 def _turns_after(last: Route, routes: Sequence[Route]) -> Sequence[Route]:
@@ -174,5 +200,5 @@ def _turns_after(last: Route, routes: Sequence[Route]) -> Sequence[Route]:
 
 def _wait_asked(route: Route, situation: Situation) -> float:
     """What is left of any Retry-After that it has sent."""
-    asked = [past.ended_at + past.retry_after for past in situation.at(route)]
-    return max([situation.now, *asked]) - situation.now
+    left = [past.retry_after - (situation.now - past.ended_at) for past in situation.at(route)]
+    return max([0.0, *left])

@@ -5,16 +5,16 @@ when the backup has shown that the silence was not needed. The first rule that f
 
 1. The leader makes progress again, or finishes: the backup was needless.
 2. The backup fails: it is dropped, and the leader goes on as if nothing had happened.
-3. The leader fails: the backup takes over, if it can be joined on.
-4. The backup has content, and the leader never had any: the backup wins.
-5. The backup finishes a whole answer, with content: it wins. Getting further is not enough, since
-   it may be about to think for just as long.
-
-A leader that is looping counts as silent, but only for a backup that can be joined on. A call that
-asks for no stream has no content until its whole document has come.
+3. The backup finishes a whole answer: it wins. Getting further than the leader is not enough,
+   since it may be about to think for just as long.
+4. The leader fails: the backup wins if it can stand in for a retry, and else it was needless.
+5. The backup has content, and the leader never had any: the backup wins.
 
 A winner that cannot be joined on *restarts* the request: the client is told of the stall, and the
-winner's answer is kept for its repeat.
+winner's answer is kept for its repeat. Only rule 3 gives such a win.
+
+A loop counts as a silence, but only for a backup that is joined on and makes the client's own
+request. A call that asks for no stream has no content until its whole document has come.
 
 A request gets three backups, one at a time. A silence gets one, not counting those that fail
 before content. Each time that the leader wakes, the threshold doubles.
@@ -29,8 +29,8 @@ from stallproxy.config.units import OFF
 from stallproxy.relay.attempt import Attempt, Role
 from stallproxy.relay.attempts import Attempts
 from stallproxy.relay.clocks import Period
-from stallproxy.relay.decide import Plan, plan_backup, plan_hedge
-from stallproxy.relay.endings import STALL, Ending, looping, outrun
+from stallproxy.relay.decide import Plan, may_take_over, plan_backup, plan_hedge
+from stallproxy.relay.endings import ABANDONED, STALL, Ending, looping, outrun
 from stallproxy.relay.io import IO, Answer
 from stallproxy.relay.reply import Joint, Reply
 
@@ -38,10 +38,11 @@ MAX_BACKUPS: Final = 3
 
 
 class Result(StrEnum):
-    """How a race ended for the backup."""
+    """How a race ended for the backup. The record shows these words."""
 
     WON = auto()
     NEEDLESS = auto()
+    """It had not failed, but was of no use: the leader went on, or the request was over."""
     FAILED = auto()
 
 
@@ -50,15 +51,24 @@ class Backup(NamedTuple):
 
     attempt: Attempt
     joint: Joint | None
-    """How it is to be joined on. With none, its win makes the client ask again: a restart."""
+    """How it is to be joined on. With none, its win is a restart."""
     leader_steps: int
     """The leader's progress when it began."""
+
+
+class Silence(NamedTuple):
+    """What tells one silence of a leader, or one loop, from every other."""
+
+    leader: Attempt
+    steps: int | None
+    looping_since: float | None
 
 
 class Race:
     """Owns each backup of one request, from its start to its result.
 
-    A hedge is a backup that starts at a set time, before any content.
+    A hedge is a backup that `hedge_after` starts before any content. It needs no suspicion and no
+    budget, and spends an attempt even if it loses.
     """
 
     def __init__(self, io: IO, attempts: Attempts, reply: Reply, policy: Policy) -> None:
@@ -69,45 +79,54 @@ class Race:
         self._reply = reply
         self._policy = policy
         self._is_on = reply.may_retry and policy.race_after != OFF
-        self._hedge_at = OFF
+        self._may_hedge = False
         self._factor = 1
+        """It multiplies the thresholds."""
         self._not_before = -OFF
-        self._raced_silence: object = None
+        self._raced: Silence | None = None
+        """The last silence that has had its backup."""
+
+    # What the relay asks
 
     @property
-    def may_restart(self) -> bool:
-        """A backup may yet be of use once nothing can be joined on."""
+    def may_need_body(self) -> bool:
+        """A restart may still come, after nothing can be joined on any more."""
         has_backups = self._has_backups_left or self.backup is not None
-        return has_backups and self._reply.client_retries
+        return has_backups and self._reply.client_is_agent
 
-    @property
-    def has_successor(self) -> bool:
-        """A backup would take over if the leader failed now."""
-        return self.backup is not None and self._joins(self.backup)
+    def would_take_over(self, ending: Ending, now: float) -> bool:
+        """Whether the live backup would win if the leader had this ending now."""
+        backup = self.backup
+        if backup is None or not self._joins(backup):
+            return False
+        situation = self._attempts.situation(now, can_join=True)
+        return may_take_over(ending, backup.attempt.route, situation)
 
     def forecast(self, now: float) -> float:
         """When a backup would really start, if the leader has no more content."""
         leader = self._attempts.leader
         due = OFF
-        if self._hedge_at != OFF and self._plan_hedge(now):
-            due = self._hedge_at
-        if not self._may_start or self._is_raced(leader):
+        if self._may_hedge and self._plan_hedge(now):
+            due = self._hedge_due()
+        if not self._may_start or self._raced == _silence_of(leader):
             return due
         if plan := self._plan_backup(leader, self._joint(leader), now):
             return min(due, max(self._next_look(now), now + plan.wait))
         return due
 
-    def on_new_leader(self, now: float) -> None:
-        """The first attempt or a retry has begun."""
-        # A hedge has no budget, and would double every call that takes its time.
-        may_hedge = self._reply.seam and not self._reply.holds_document
-        self._hedge_at = now + self._policy.hedge_after if may_hedge else OFF
-
     def next_timer(self, now: float) -> float:
-        return min(self._hedge_at, self._next_look(now))
+        return min(self._hedge_due(), self._next_look(now))
+
+    # What the relay tells
+
+    def on_new_leader(self) -> None:
+        """The first attempt or a retry has begun."""
+        # With no budget, a hedge would double every call with no stream that takes its time.
+        can_join = self._reply.seam is not None and not self._reply.holds_document
+        self._may_hedge = can_join and self._policy.hedge_after != OFF
 
     def on_timer(self, now: float) -> None:
-        if now >= self._hedge_at:
+        if now >= self._hedge_due():
             self._hedge(now)
         elif now >= self._next_look(now):
             self._back_up(now)
@@ -118,36 +137,29 @@ class Race:
         A winner that can be joined on is the leader when this returns.
         """
         backup = self.backup
-        if backup is None or (result := self._judge(backup)) is None:
+        if backup is None or (result := self._judge(backup, now)) is None:
             return None
         self._finish(backup, result)
         if result is Result.WON:
             return self._win(backup, now)
-        if result is Result.FAILED and _failed_before_content(backup.attempt):
-            self._raced_silence = None
+        if self._has_woken(backup):
+            self._factor *= 2
+        elif result is Result.FAILED and not _has_answered(backup.attempt):
+            self._raced = None
         self._attempts.close(backup.attempt, now)
         return None
 
     def cancel(self, now: float) -> None:
-        """The request is over."""
+        """The leader's reply is final, or the request is over."""
         if backup := self.backup:
             self._finish(backup, Result.NEEDLESS)
             self._attempts.close(backup.attempt, now)
 
-    # The start
+    # When a backup is due
 
     @property
     def _has_backups_left(self) -> bool:
         return self._is_on and len(self.results) + bool(self.backup) < MAX_BACKUPS
-
-    def _next_look(self, now: float) -> float:
-        """When a backup could next be due."""
-        if not self._may_start:
-            return OFF
-        leader = self._attempts.leader
-        if self._is_raced(leader):
-            return now + min(self._thresholds(leader))  # a new silence could begin at any moment
-        return max(self._suspicious_at(leader), self._not_before)
 
     @property
     def _may_start(self) -> bool:
@@ -155,15 +167,24 @@ class Race:
             return False
         return self._attempts.leader.clocks.allowances.period is not Period.FINISHED
 
-    def _is_raced(self, leader: Attempt) -> bool:
-        """Whether its present silence has had its backup."""
-        return self._raced_silence == _silence_of(leader)
+    def _hedge_due(self) -> float:
+        if not self._may_hedge or self._reply.paused:
+            return OFF
+        return min(self._attempts.leader.clocks.deadlines(OFF, self._policy.hedge_after))
 
-    def _suspicious_at(self, leader: Attempt) -> float:
+    def _next_look(self, now: float) -> float:
+        """When a backup could next be due."""
+        if not self._may_start:
+            return OFF
+        leader = self._attempts.leader
         clocks, thresholds = leader.clocks, self._thresholds(leader)
-        if clocks.looping_since is not None:
-            return clocks.looping_since + clocks.paused_total + min(thresholds)
-        return min(clocks.deadlines(*thresholds))
+        if self._raced == _silence_of(leader):
+            return now + min(thresholds)  # a new silence could begin at any moment
+        if clocks.looping_since is None:
+            due = min(clocks.deadlines(*thresholds))
+        else:
+            due = clocks.looping_since + clocks.paused_total + min(thresholds)
+        return max(due, self._not_before)
 
     def _thresholds(self, leader: Attempt) -> tuple[float, float]:
         """The waits for any byte and for content that are suspicious."""
@@ -173,8 +194,10 @@ class Race:
         floor = self._policy.race_after
         return max(silence, floor) * self._factor, max(progress, floor) * self._factor
 
+    # The start
+
     def _hedge(self, now: float) -> None:
-        self._hedge_at = OFF
+        self._may_hedge = False
         if plan := self._plan_hedge(now):
             assert self._reply.seam is not None
             joint = Joint(self._reply.seam, plan.continuation)
@@ -189,8 +212,7 @@ class Race:
         return plan and plan._replace(continuation=leader.continuation)
 
     def _back_up(self, now: float) -> None:
-        attempts = self._attempts
-        leader = attempts.leader
+        leader = self._attempts.leader
         joint = self._joint(leader)
         plan = self._plan_backup(leader, joint, now)
         if plan is None:
@@ -199,66 +221,75 @@ class Race:
         elif plan.wait:
             self._not_before = now + plan.wait
         else:
-            attempts.announce("backup", plan, now)
-            leader.route.note_backup()
-            self._start(attempts.begin(Role.BACKUP, plan, now), joint)
+            self._attempts.announce("backup", plan, now)
+            leader.route.charge_backup()
+            self._start(self._attempts.begin(Role.BACKUP, plan, now), joint)
+
+    def _joint(self, leader: Attempt) -> Joint | None:
+        # In a patient period the leader may be buffering a tool call, which a prefill would lose.
+        is_patient = leader.clocks.allowances.period is Period.PATIENT
+        return self._reply.joint(may_resume=not is_patient and not leader.repeats_itself)
 
     def _plan_backup(self, leader: Attempt, joint: Joint | None, now: float) -> Plan | None:
         joins = joint is not None
-        if not joins and not self._may_restart_now(leader):
+        if not joins and not self._may_restart(leader):
             return None
         if not leader.route.allows_backup(joins=joins):
             return None
         situation = self._attempts.situation(now, can_join=joins)
+        if leader.repeats_itself and situation.loops:
+            return None  # a loop that has come again is not paid for a third time
         plan = plan_backup(leader.route, min(self._thresholds(leader)), situation)
         if plan and joint:
             return plan._replace(continuation=joint.continuation)
         return plan
 
-    def _may_restart_now(self, leader: Attempt) -> bool:
+    def _may_restart(self, leader: Attempt) -> bool:
         """Where the client would not go on, a win would only cut the answer short."""
-        return self._reply.client_goes_on(STALL) and not _is_looping(leader)
-
-    def _joint(self, leader: Attempt) -> Joint | None:
-        # In a patient period the leader may be buffering a tool call, which a prefill would lose.
-        is_patient = leader.clocks.allowances.period is Period.PATIENT
-        return self._reply.joint(may_resume=not is_patient and not _is_looping(leader))
+        return self._reply.client_goes_on(STALL) and not leader.repeats_itself
 
     def _start(self, attempt: Attempt, joint: Joint | None) -> None:
         leader = self._attempts.leader
         self.backup = Backup(attempt, joint, leader.clocks.steps)
-        self._raced_silence = _silence_of(leader)
+        self._raced = _silence_of(leader)
 
     # The result
 
-    def _judge(self, backup: Backup) -> Result | None:
-        """Apply the rules above. None while the race is open."""
-        leader, rival = self._attempts.leader, backup.attempt
-        if leader.clocks.steps > backup.leader_steps and not _is_looping(leader):
-            self._factor *= 2
+    def _judge(self, backup: Backup, now: float) -> Result | None:
+        """Apply the numbered rules. None while the race is open."""
+        leader, attempt = self._attempts.leader, backup.attempt
+        if self._has_woken(backup) or leader.succeeded:
             return Result.NEEDLESS
-        if leader.succeeded:
-            return Result.NEEDLESS
-        if rival.verdict and not rival.has_answer:
+        if attempt.verdict and not attempt.has_answer:
             return Result.FAILED
-        joins = self._joins(backup)
+        # Its last frames may still come, and are worth the wait for as long as the leader lives.
+        if attempt.has_answer and (attempt.ending or leader.verdict):
+            return Result.WON if self._is_of_use(backup) else Result.NEEDLESS
         if leader.verdict:
-            return Result.WON if joins else Result.NEEDLESS
-        if rival.verdict:
-            may_restart = backup.joint is None and self._may_restart_now(leader)
-            return Result.WON if joins or may_restart else Result.NEEDLESS
-        if joins and rival.has_content and not leader.has_content:
+            return Result.WON if self.would_take_over(leader.verdict, now) else Result.NEEDLESS
+        if attempt.has_content and not leader.has_content and self._joins(backup):
             return Result.WON
-        return None if rival.fits_in_memory() else Result.FAILED
+        return None if attempt.fits_in_memory() else Result.FAILED
+
+    def _has_woken(self, backup: Backup) -> bool:
+        """Whether the leader has gone on, as far as this backup is concerned."""
+        leader = self._attempts.leader
+        if leader.repeats_itself:
+            # A restart would cut what may be a healthy grid, and a prefill is out of date by now.
+            return backup.joint is None or backup.joint.continuation is not None
+        return leader.clocks.steps > backup.leader_steps
+
+    def _is_of_use(self, backup: Backup) -> bool:
+        if backup.joint:
+            return self._joins(backup)
+        return self._reply.client_goes_on(self._attempts.leader.verdict or STALL)
 
     def _joins(self, backup: Backup) -> bool:
         """A hold that overflows can send frames, and so take the seam away, during a race."""
-        if backup.joint is None or not self._reply.takes(backup.joint):
+        if backup.joint is None or not self._reply.takes_joint(backup.joint):
             return False
         head = backup.attempt.head
-        if head and self._reply.holds_document:
-            return self._reply.takes_bytes(head)
-        return True
+        return head is None or self._reply.takes_head(head)
 
     def _finish(self, backup: Backup, result: Result) -> None:
         self.backup = None
@@ -276,37 +307,34 @@ class Race:
         if backup.joint is None:  # only the client can take back what it has shown
             self._keep(winner, leader, now)
             return loss
-        leader.route.note_joined()
+        leader.route.refund_backup()
         attempts.close(leader, now, loss)
         attempts.lead(winner)
         return None
 
     def _keep(self, winner: Attempt, leader: Attempt, now: float) -> None:
         assert winner.head is not None
+        winner.cut(ABANDONED, now)  # its connection may still be open
         head, body = self._reply.as_new_reply(winner.head, winner.take_frames())
         self._attempts.close(winner, now)
         leader.route.note_restart(now)
         self._io.keep(Answer(head, body, winner, raced=leader.route))
 
 
-def _is_looping(attempt: Attempt) -> bool:
-    return attempt.clocks.looping_since is not None
-
-
-def _failed_before_content(backup: Attempt) -> bool:
-    """A body that is only too large, or no stream, would be the same the next time."""
-    is_other_body = backup.watch is None and backup.succeeded
-    return not (backup.has_content or is_other_body)
-
-
-def _silence_of(leader: Attempt) -> object:
-    """What tells its present silence, or loop, from every other."""
+def _silence_of(leader: Attempt) -> Silence:
     clocks = leader.clocks
-    return (leader, "loop", clocks.looping_since) if _is_looping(leader) else (leader, clocks.steps)
+    if clocks.looping_since is None:
+        return Silence(leader, clocks.steps, None)
+    return Silence(leader, None, clocks.looping_since)
+
+
+def _has_answered(backup: Attempt) -> bool:
+    """It had content, or a body that was too large or no stream, as the next one's would be."""
+    return backup.has_content or (backup.watch is None and backup.succeeded)
 
 
 def _loss_of(leader: Attempt, now: float) -> Ending:
     """The ending of a leader that is outrun before it has any fault."""
-    if leader.watch and _is_looping(leader):
+    if leader.watch and leader.clocks.looping_since is not None:
         return replace(looping(leader.watch.reader.loop.length), outrun=True)
     return outrun(leader.clocks.since_progress(now))

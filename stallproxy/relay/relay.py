@@ -108,7 +108,7 @@ class Relay:
     # What the record and the status page ask
 
     @property
-    def client_goes_on(self) -> bool:
+    def asked_to_restart(self) -> bool:
         """A known agent was handed a fault after which it asks again or goes on."""
         ending = self.told
         if ending is None and self.reply.seen.stage is Stage.FAILED:
@@ -123,11 +123,12 @@ class Relay:
 
     def after_timeout(self, now: float) -> Literal["backup", "retry", "error"]:
         """What would follow if the leader's clock ran out now."""
-        if self.race.has_successor:
+        if self.state is not State.UNDECIDED:
+            return "error"
+        stall = self.attempts.leader.stall()
+        if self.race.would_take_over(stall, now):
             return "backup"
-        if self.state is State.UNDECIDED and self._plan_retry(self.attempts.leader.stall(), now):
-            return "retry"
-        return "error"
+        return "retry" if self._plan_retry(stall, now) else "error"
 
     # Events
 
@@ -245,7 +246,7 @@ class Relay:
     def _send_frames(self, leader: Attempt, now: float) -> None:
         if frames := leader.take_frames():
             self.reply.offer(frames, now)
-            if self._has_body and not self.reply.seam and not self.race.may_restart:
+            if self._has_body and not self.reply.seam and not self.race.may_need_body:
                 self._release_body()
 
     def _stand_in(self, now: float) -> None:
@@ -280,7 +281,7 @@ class Relay:
     def _error_would_end_turn(self, verdict: Ending) -> bool:
         """The upstream's own error would stop an agent that another ending makes go on."""
         watch = self.attempts.leader.watch
-        return bool(watch and watch.reader.error) and self.reply.client_resumes(verdict)
+        return bool(watch and watch.reader.error) and self.reply.takes_token_limit(verdict)
 
     def _relay_as_it_is(self, verdict: Ending, now: float) -> None:
         """After a 200 for a stream, any other reply has to become our error."""
@@ -337,7 +338,7 @@ class Relay:
         """Begin the first attempt, or a retry that is due."""
         self.retry_at = OFF
         self.attempts.lead(self.attempts.begin(Role.IN_TURN, self.plan, now))
-        self.race.on_new_leader(now)
+        self.race.on_new_leader()
         self._move_to(State.UNDECIDED)
 
     def _retry(self, plan: Plan, verdict: Ending, now: float) -> None:
@@ -374,7 +375,7 @@ class Relay:
         self.retry_at = OFF
         self.attempts.close(self.attempts.leader, now, ending)
         ending = self.told = self.attempts.blame(ending)
-        if self.reply.client_resumes(ending):
+        if self.reply.takes_token_limit(ending):
             self.reply.end_at_token_limit(now)
             return
         failure = Failure(

@@ -86,21 +86,22 @@ class Reply:
         return self.seen.highest >= Kind.TEXT
 
     @property
-    def client_retries(self) -> bool:
+    def client_is_agent(self) -> bool:
         """The client is an agent that is known to get past a fault by itself."""
         return self.seen.client.retries and self.seen.dialect.recoverable
 
     def client_goes_on(self, ending: Ending) -> bool:
         """Whether it would ask again or go on, if its stream ended in this fault now."""
-        if ending.is_lasting or not self.client_retries:
+        if ending.is_lasting or not self.client_is_agent:
             return False
-        an_error_ends_its_turn = self.seen.client.resumes and self.has_text
-        return self.client_resumes(ending) or not an_error_ends_its_turn
+        has_shown_output = self.has_text or self.seen.has_call
+        an_error_ends_its_turn = self.seen.client.at_token_limit and has_shown_output
+        return self.takes_token_limit(ending) or not an_error_ends_its_turn
 
-    def client_resumes(self, ending: Ending) -> bool:
+    def takes_token_limit(self, ending: Ending) -> bool:
         """Whether it is to be told that the tokens are used up, in place of this fault."""
-        seen, resumes = self.seen, self.seen.client.resumes
-        if resumes is None or self._request.reminders >= resumes.in_a_row:
+        seen, habit = self.seen, self.seen.client.at_token_limit
+        if habit is None or self._request.reminders >= habit.in_a_row:
             return False
         if not ending.transient or ending.fault is Fault.LOOPING:
             return False
@@ -121,11 +122,17 @@ class Reply:
         continuation = self._splicer.continuation(self._io.request_body())
         return Joint(self.seam, continuation) if continuation else None
 
-    def takes(self, joint: Joint) -> bool:
+    def takes_joint(self, joint: Joint) -> bool:
         """Whether an attempt that was begun for this joint can still be joined on."""
         if self.seam is None:
             return False
-        return (self.seam is Seam.RESUME) == (joint.continuation is not None)
+        if self.seam is Seam.RESUME:
+            return joint.continuation is not None  # the client has text, which must not come again
+        return joint.continuation is None
+
+    def takes_head(self, head: Head) -> bool:
+        """Whether a body under this head fits the head that the client has had, if any."""
+        return not self._is_padded or self.takes_bytes(head)
 
     def as_new_reply(self, head: Head, frames: list[Frame]) -> tuple[Head, bytes]:
         """A whole stream, as a client that had seen nothing would get it."""

@@ -44,7 +44,7 @@ class Route(Protocol):
 
     def begin(self, attempt: object) -> None: ...
 
-    def end(self, attempt: object, lesson: Lesson, now: float) -> None: ...
+    def end(self, attempt: object, lesson: Lesson, now: float, *, led: bool) -> None: ...
 
     def always_gives_reason(self, dialect: str) -> bool:
         """Whether enough of its last whole answers had a finish reason that a missing one tells."""
@@ -57,10 +57,10 @@ class Route(Protocol):
     def allows_backup(self, *, joins: bool) -> bool:
         """Whether its budget has room for a backup, which `joins` the reply or restarts it."""
 
-    def note_backup(self) -> None:
+    def charge_backup(self) -> None:
         """Charge its budget for a backup."""
 
-    def note_joined(self) -> None:
+    def refund_backup(self) -> None:
         """The backup has reached the client, so it was no waste."""
 
     def note_restart(self, now: float) -> None:

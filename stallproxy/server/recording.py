@@ -144,7 +144,7 @@ class Recording:
             "dialect": relay.reply.seen.dialect.name,
             "outcome": outcome,
             "fault": fault.value if fault else None,
-            "restart": ASKED if relay.client_goes_on else None,
+            "restart": ASKED if relay.asked_to_restart else None,
             "attempts": len(relay.attempts),
             "tries": tuple(self.try_of(attempt, relay, ended) for attempt in relay.attempts),
             "stall_ms": millis(time_in_stalls(relay, outcome)) or None,

@@ -39,10 +39,10 @@ class Health:
         self._live.append(attempt)
         self._runs.append(0)
 
-    def end(self, attempt: object, now: float, *, good: bool | None, reached: bool = True) -> None:
+    def end(self, attempt: object, now: float, *, good: bool | None, may_bar: bool = True) -> None:
         """`good` is None where the ending says nothing about the upstream.
 
-        A failure that has not `reached` it, such as a refused connection, never bars it.
+        A failure without `may_bar`, such as a refused connection, only sends the upstream last.
         """
         at = self._live.index(attempt)
         del self._live[at]
@@ -52,7 +52,7 @@ class Health:
         elif good is not None:
             if not self.in_outage:
                 self._retried_at = now  # the first trial comes a whole period after the bar
-            self._runs[at] += reached
-            self._refused += not reached
+            self._runs[at] += may_bar
+            self._refused += not may_bar
             self._streak = max(self._streak, self._runs[at])
             self._failed_at = now

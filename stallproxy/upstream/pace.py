@@ -86,20 +86,20 @@ class BackupBudget:
 class Restarts:
     """The latest restarts, so that a model which is only slow is not restarted twice in a row.
 
-    A client may change its request before it asks again, so all its new requests are spared.
+    A client may change its request before it asks again, so all its new requests are protected.
     """
 
     def __init__(self) -> None:
         self._recent: dict[object, tuple[str | None, float]] = {}
-        """For each restarted request, its client and the end of that client's respite."""
+        """For each restarted request, its client and when that client's protection ends."""
 
-    def spares(self, client: str | None, now: float) -> bool:
+    def protects(self, client: str | None, now: float) -> bool:
         return any(name == client and now < until for name, until in self._recent.values())
 
     def add(self, request: object, client: str | None, now: float) -> None:
         self._recent = {key: each for key, each in self._recent.items() if now < each[1]}
         self._recent[request] = client, now + NO_RESTART_FOR
 
-    def settle(self, request: object) -> None:
+    def forget(self, request: object) -> None:
         """Its repeat has come, and has had an answer."""
         self._recent.pop(request, None)

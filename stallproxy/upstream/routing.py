@@ -50,7 +50,7 @@ class Route:
         self._known = known
         self._number: int | None = None
         """The request's place in the budget, once it has made an attempt here."""
-        self._may_restart = not known.restarts.spares(self._client, now)
+        self._allows_restart = not known.restarts.protects(self._client, now)
 
     @property
     def name(self) -> str:
@@ -74,11 +74,12 @@ class Route:
         if self._number is None:
             self._number = self._known.budget.count_request()
 
-    def end(self, attempt: object, lesson: Lesson, now: float) -> None:
+    def end(self, attempt: object, lesson: Lesson, now: float, *, led: bool) -> None:
         was_out = self._known.health.in_outage
         # A connection that timed out may be waiting in an overloaded server's queue.
         reached = lesson.ending.sent or lesson.ending.status == HTTPStatus.GATEWAY_TIMEOUT
-        self._known.health.end(attempt, now, good=counts_as_success(lesson), reached=reached)
+        may_bar = reached and led  # nothing that a backup is told forbids a retry
+        self._known.health.end(attempt, now, good=counts_as_success(lesson), may_bar=may_bar)
         if self._known.health.in_outage != was_out:
             event = "unbarred" if was_out else "barred"
             structlog.get_logger().warning(event, upstream=self.name, model=self.model)
@@ -96,20 +97,20 @@ class Route:
         return self._known.pace.suspicious_waits(allowances)
 
     def allows_backup(self, *, joins: bool) -> bool:
-        return (joins or self._may_restart) and not self._known.budget.is_spent
+        return (joins or self._allows_restart) and not self._known.budget.is_spent
 
-    def note_backup(self) -> None:
+    def charge_backup(self) -> None:
         self._known.budget.charge(self._number or 0)
 
-    def note_joined(self) -> None:
+    def refund_backup(self) -> None:
         self._known.budget.refund(self._number or 0)
 
     def note_restart(self, now: float) -> None:
         self._known.restarts.add(self, self._client, now)
 
     def note_served(self) -> None:
-        self.note_joined()
-        self._known.restarts.settle(self)
+        self.refund_backup()
+        self._known.restarts.forget(self)
 
 
 class Router:

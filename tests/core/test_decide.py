@@ -189,7 +189,7 @@ def test_refused_connections_send_an_upstream_last_but_never_bar_it():
     health = Health()
     for attempt in range(100):
         health.begin(attempt)
-        health.end(attempt, 0, good=False, reached=False)
+        health.end(attempt, 0, good=False, may_bar=False)
     assert health.goes_last(0) and not health.in_outage
 
 

@@ -33,6 +33,7 @@ def block(index, kind, *, closed=True):
     return frames + typed("content_block_stop", index=index) * closed
 
 
+CALL = {"type": "tool_use"}
 TEXT = block(0, "text", closed=False)
 
 
@@ -119,6 +120,7 @@ def test_it_goes_on_only_three_times_in_a_row(messages, goes_on):
         ([block(0, "thinking")], {"messages": THREE}, 2),
         ([TEXT], {"messages": THREE}, 1),
         ([TEXT], {"on_fault": "abort"}, 1),
+        ([block(0, "thinking"), typed("content_block_start", index=1, content_block=CALL)], {}, 1),
         ([block(0, "text"), block(1, "tool_use", closed=False)], {}, 1),
     ],
 )

@@ -126,3 +126,9 @@ def test_auto_learns_them_apart_from_streams_and_against_progress_timeout():
     called([100.0, JSON, FIRST], **auto)
     assert backup_at() == 100
     assert Scene([Then.FREEZE], [head(), WHOLE], **auto).answer.seconds == 15
+
+
+@pytest.mark.parametrize("body", [b"\xef\xbb\xbf" + FIRST, b"[1]\n", b'{"a":"\t"}'])
+def test_a_reply_that_only_clients_can_read_is_asked_for_once(body):
+    scene = called([JSON, body], **RACED)
+    assert (scene.sent, scene.faults) == (body, [None])

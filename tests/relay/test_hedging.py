@@ -61,3 +61,10 @@ def test_a_client_that_leaves_takes_both_attempts_with_it():
     scene = Scene(STUCK, STUCK, **HEDGED).at(15)
     scene.leave()
     assert scene.spans == [(0, 15), (10, 15)]
+
+
+def test_no_hedge_beside_an_upload_that_moves():
+    scene = Scene(**HEDGED)
+    for second in range(5, 100, 5):
+        scene.at(second).relay.on_upload(scene.sockets[0].attempt, second)
+    assert scene.at(200).spans == [(0, None), (105, None)]

@@ -131,7 +131,7 @@ def test_a_loop_in_text_is_never_resumed_continued_or_restarted():
     sample = SAMPLES["anthropic"]([REFRAIN] * 200)
     script = [head(), *sample.opening, *sample.content]
     claude = Scene(script, path=PATHS["anthropic"], client="claude-cli/2 (external, cli)")
-    assert b"max_tokens" not in claude.answer.body and not claude.relay.client_goes_on
+    assert b"max_tokens" not in claude.answer.body and not claude.relay.asked_to_restart
 
 
 def test_racing_takes_a_loop_for_a_silence():
@@ -158,3 +158,23 @@ def test_blanks_run_out_progress_timeout_and_a_cycle_never_does():
     assert Scene(looping(say(" " * 100), 1.0), **settings).answer.fault == "no_progress"
     cycle = [*looping(say("ab" * 50), 1.0)[:-1], STOP, DONE]
     assert Scene(cycle, **settings).answer.body.endswith(DONE)
+
+
+@pytest.mark.parametrize("run", [" zeros: " + "0, " * 1400, " " * 2100], ids=["cycle", "blanks"])
+def test_a_prefill_from_before_a_loop_is_not_joined_on(run):
+    first = [head(), ROLE, say("Good"), 25.0, say(run), 10.0, say("end"), STOP, DONE]
+    backup = [head(), ROLE, 8.0, say(" day"), STOP, DONE]
+    scene = Scene(first, backup, resume="assistant", race_after="20s")
+    assert scene.answer.deltas() == f"Good{run}end"
+
+
+def test_with_racing_too_a_loop_is_paid_for_twice_at_most():
+    scene = Scene(*[looping(think(REFRAIN), 1.0)] * 8, race_after="20s")
+    assert (scene.answer.fault, scene.faults) == ("looping", ["looping"] * 2)
+
+
+@pytest.mark.parametrize("limit", ["32KiB", "off"])
+def test_flowing_blanks_are_never_restarted(limit):
+    padded = [head(), say("a" + " " * 2100), *[1.0, say("  ")] * 60, say("end"), STOP, DONE]
+    scene = Scene(padded, HEALTHY, client="pi/1", race_after="20s", loop_limit=limit)
+    assert scene.answer.deltas().endswith("end") and len(scene.sockets) == 1

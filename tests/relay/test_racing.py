@@ -10,7 +10,7 @@ from stallproxy.mock.samples import PATHS, SAMPLES, typed
 from stallproxy.mock.server import Then, head
 from stallproxy.relay.endings import unreachable
 from stallproxy.upstream.routing import Router
-from tests.chat import DONE, PING, REQUEST, ROLE, STOP, TOOLS, WHOLE, call, say, think
+from tests.chat import DONE, PING, REQUEST, ROLE, STOP, TOOLS, WHOLE, call, chunk, say, think
 from tests.chat import upstream_error as error
 from tests.relay.scene import END, Scene
 
@@ -279,3 +279,32 @@ def test_an_upload_that_moves_is_neither_raced_nor_cut():
         scene.at(second).relay.on_upload(scene.sockets[0].attempt, second)
     assert scene.at(2014.9).spans == [(0, None)]
     assert scene.at(2015).open_attempts == [0, 1]
+
+
+def test_a_model_that_is_slow_to_start_gets_twice_the_time_as_it_does_with_no_racing():
+    scene = Scene(*[[400.0, *HEALTHY]] * 6, race_after="auto")
+    assert (scene.answer.body, scene.spans[1]) == (WHOLE, (60, 460))
+    assert round(Scene(race_after="auto").answer.seconds) == 660
+
+
+def test_a_backup_does_not_take_over_from_an_error_that_would_come_again():
+    scene = Scene([25.0, head(400, "application/json"), b"{}"], **RACED)
+    assert (scene.answer.status, scene.spans) == (400, [(0, 25), (20, 25)])
+
+
+def test_an_answer_that_a_filter_has_finished_is_not_outrun():
+    filtered = [chunk({}, "content_filter"), 1.0, DONE]
+    scene = Scene([head(), 25.0, *filtered], [head(), 5.5, WHOLE], **RACED)
+    assert (scene.answer.body, scene.results) == (filtered[0] + DONE, ["needless"])
+
+
+def test_a_stream_does_not_follow_the_head_of_a_document():
+    scene = Scene([head(200, "application/json"), 30.0, b"{}"], HEALTHY, heartbeat="30s", **RACED)
+    assert scene.answer.body == b"{}"
+
+
+def test_the_refusals_that_backups_get_never_bar_an_upstream():
+    router, scripts = Router(), [[head(), ROLE, Then.FREEZE], *[[head(429)]] * 3, HEALTHY]
+    scenes = [Scene(*scripts, router=router, **RACED) for _ in range(7)]
+    assert {len(scene.at(70).sockets) for scene in scenes} == {4}
+    assert scenes[0].feed(0, Then.RESET).answer.body == WHOLE

@@ -33,7 +33,7 @@ class Agent:
 def restarted(backup=BACKUP, room=2**20, **more):
     agent = Agent(room)
     scene = agent.ask(STALLS, backup, **more)
-    assert (scene.answer.fault, scene.relay.client_goes_on) == ("stalled", True)
+    assert (scene.answer.fault, scene.relay.asked_to_restart) == ("stalled", True)
     return agent
 
 
@@ -129,3 +129,10 @@ def test_answers_that_are_never_fetched_spend_the_budget():
     agent = Agent()
     raced = [agent.ask(STALLS, BACKUP, at=turn * 999).results for turn in range(12)]
     assert raced == [["won"]] * 10 + [[]] * 2
+
+
+def test_a_finished_backup_is_kept_if_the_leader_breaks_before_it_has_closed():
+    agent = Agent()
+    scene = agent.ask([*STALLS[:-1], 23.0, Then.RESET], [*BACKUP, Then.FREEZE])
+    assert (scene.answer.fault, scene.results) == ("truncated", ["won"])
+    assert agent.ask(at=24).sent == WHOLE

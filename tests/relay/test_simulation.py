@@ -34,9 +34,9 @@ def test_a_seed_replays_exactly():
         assert Case(seed).play().writes == Case(seed).play().writes
 
 
-def further_wins(self, backup, judge=Race._judge):
+def further_wins(self, backup, now, judge=Race._judge):
     further = self._joins(backup) and backup.attempt.clocks.steps > backup.leader_steps
-    return judge(self, backup) or (Result.WON if further else None)
+    return judge(self, backup, now) or (Result.WON if further else None)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_kept_answer_reaches_only_the_same_request_and_only_once():
         (Question, "content", lambda self: b"", "another request"),
         (Question, "content", lambda self: bytes(self.body()), "did not get"),
         (KeptAnswers, "expire", lambda self, now: None, "too late|not let go"),
-        (Restarts, "spares", lambda *_: False, "twice in a row"),
+        (Restarts, "protects", lambda *_: False, "twice in a row"),
     ],
     ids=["ignores the key", "ignores the body", "compares bytes", "keeps for ever", "restarts"],
 )
