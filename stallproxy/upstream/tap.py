@@ -32,8 +32,8 @@ class Tap(sockets.Front, asyncio.BufferedProtocol):
     """
 
     __slots__ = (
-        "_is_paused", "_is_resting", "_layers", "_scratch", "_spare", "is_lost", "listener",
-        "requests",
+        "_is_full", "_is_paused", "_is_resting", "_layers", "_scratch", "_spare", "is_lost",
+        "listener", "requests",
     )  # fmt: skip
 
     def __init__(self, transport: Any, layers: list[Layer], scratch: memoryview) -> None:
@@ -46,6 +46,7 @@ class Tap(sockets.Front, asyncio.BufferedProtocol):
         self._spare: socket.socket | None = None
         self._is_paused = False
         self._is_resting = False
+        self._is_full = False
         transport.set_protocol(self)
         sockets.read_no_further_ahead(transport)
 
@@ -77,6 +78,14 @@ class Tap(sockets.Front, asyncio.BufferedProtocol):
             self._set_reading()
             asyncio.get_running_loop().call_soon(self._end_rest)
 
+    def pause_writing(self) -> None:
+        self._is_full = True
+        self.behind.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._is_full = False
+        self.behind.resume_writing()
+
     def connection_lost(self, exc: Exception | None) -> None:
         self.is_lost = True
         if self.listener:
@@ -101,6 +110,8 @@ class Tap(sockets.Front, asyncio.BufferedProtocol):
             self._pass_on(tail[start : start + LARGE_READ])
 
     def _pass_loss_on(self, error: Exception | None) -> None:
+        if self._is_full:  # or aiohttp 3.13 logs that no cancelled upload took the error
+            self.resume_writing()
         self.behind.connection_lost(error)
         del self.transport  # uvloop's TLS keeps our methods, and that cycle would keep its buffers
         if told := self.listener:
