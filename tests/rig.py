@@ -24,6 +24,7 @@ HEALTHY = [head(), chat.WHOLE]
 # Long enough that only a test that asks for a short clock ever sees one run out.
 DEFAULTS = {"port": 0, "first_timeout": "20s", "gap_timeout": "20s", "drain_timeout": "1ms"}
 DEFAULTS |= {"attempts": 1, "backoff": "1ms", "trail": "off"}
+DEFAULTS |= {"loop_limit": "off"}  # The large answers here are one letter, repeated.
 SHORT = "150ms"
 STALLPROXY = [sys.executable, "-m", "stallproxy"]
 
