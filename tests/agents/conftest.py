@@ -2,7 +2,7 @@ import os
 import socket
 from contextlib import AsyncExitStack
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import TemporaryDirectory, mkdtemp
 
 import pytest
 
@@ -54,9 +54,10 @@ class Bench:
 
 
 @pytest.fixture
-async def bench(tmp_path_factory):
+async def bench():
     if "AGENTS" not in os.environ or [name for _, name in socket.if_nameindex()] != ["lo"]:
         pytest.fail("Real agents run only in a network with just loopback: use tests/agents/run")
     async with AsyncExitStack() as stack:
-        # The path is short, since agents put Unix sockets under it.
-        yield Bench(stack, tmp_path_factory.mktemp("a"))
+        # pytest would keep its own folders, and some agents unpack hundreds of megabytes.
+        folder = stack.enter_context(TemporaryDirectory())
+        yield Bench(stack, Path(folder))

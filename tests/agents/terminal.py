@@ -13,6 +13,10 @@ UNFINISHED = re.compile(rb"(\x1b(\[[0-?]*)?)?\Z")
 IGNORED = re.compile(rb"\x1b\[([0-?]*m|[<=>][\d;]*[a-zA-Z]|\?[\d;]*[nu])|\x1b[P_].*?\x1b\\")
 
 
+# pyte drops the rest of a line after one of these.
+VARIATION_SELECTORS = re.compile("\ufe0e|\ufe0f".encode())
+
+
 class Terminal:
     """It answers an agent's questions about the cursor, without which some never start."""
 
@@ -43,4 +47,5 @@ class Terminal:
         data = self._unfinished + os.read(self._master, 65536)
         end = UNFINISHED.search(data).start()
         self._unfinished = data[end:]
-        self._stream.feed(IGNORED.sub(b"", data[:end]))
+        data = IGNORED.sub(b"", data[:end])
+        self._stream.feed(VARIATION_SELECTORS.sub(b"", data))
