@@ -5,8 +5,10 @@ A blot is as long as what it hides and leaves the stream well formed, so a captu
 A short value may be any word of the stream by chance, so length decides where one is an echo:
 
 1. Of 8 characters or more, anywhere.
-2. Of 4 or more, as a whole word, unless the stream's own syntax has that word there.
+2. Of 4 or more, as a whole word.
 3. A shorter one likewise, but only right after its name.
+
+A short value, or one such as `finish_reason`, is left alone where it is the stream's own syntax.
 """
 
 import re
@@ -21,7 +23,7 @@ from stallproxy.dialects import eventstream
 _HARMLESS_NAMES: Final = re.compile(
     r"content-(type|length|encoding)|accept(-encoding|-language)?|user-agent|via|alt"
     r"|api-version|anthropic-(version|beta)|openai-beta|sec-fetch-(mode|site|dest)"
-    r"|x-stainless-(arch|async|lang|os|retry-count|(read-)?timeout|runtime|\w+-version)",
+    r"|x-stainless-(arch|async|lang|os|retry-count|helper-method|(read-)?timeout|runtime|\w+-version)",
     re.IGNORECASE,
 )
 _HARMLESS_WORDS: Final = frozenset({"", "true", "false", "null", "gzip", "Bearer", "Basic"})
@@ -29,11 +31,11 @@ _LONG: Final = 8
 _SHORT: Final = 4
 _NEARBY: Final = 80
 _CRC_SIZE: Final = 4
+_IDENTIFIER: Final = re.compile(r"[a-z_.]+")
 
 # These look at the bytes just before a match, and just after it.
-_WORD_BEFORE: Final = re.compile(rb"\w\Z")
 _ESCAPE_BEFORE: Final = re.compile(rb"(%(25)?[0-9A-Fa-f]{2}|\\[nrt]|\\u[0-9A-Fa-f]{4})\Z")
-_WORD_AFTER: Final = re.compile(rb"\w")
+_WORD: Final = re.compile(rb"\w")
 _SYNTAX_BEFORE: Final = re.compile(
     rb"""(
         (\A|[\r\n]) event: [ \w.-]*
@@ -41,7 +43,7 @@ _SYNTAX_BEFORE: Final = re.compile(
     )\Z""",
     re.VERBOSE,
 )
-_SYNTAX_WORDS: Final = re.compile(rb'(data|event|retry):|DONE\]|\w+\\?"\s*:')
+_SYNTAX_WORDS: Final = re.compile(rb'(data|event|retry):|DONE\]|\w{1,40}\\?"\s*:')
 _BETWEEN_NAME_AND_VALUE: Final = r"""(?:[\\"' :=]|%3D|%20|bearer){1,12}\Z"""
 
 
@@ -113,14 +115,25 @@ def _spellings(character: str) -> bytes:
 
 
 def _is_echo(match: re.Match[bytes], name: str, word: str) -> bool:
+    before = match.string[max(match.start() - _NEARBY, 0) : match.start()]
+    may_be_syntax = len(word) < _LONG or _IDENTIFIER.fullmatch(word)
+    if may_be_syntax and _is_syntax(match, before):
+        return False
     if len(word) >= _LONG:
         return True
-    before = match.string[max(match.start() - _NEARBY, 0) : match.start()]
-    if len(word) < _SHORT:
-        named = re.escape(name) + _BETWEEN_NAME_AND_VALUE
-        if not re.search(named.encode(errors="replace"), before, re.IGNORECASE):
-            return False
-    begins_inside_a_word = _WORD_BEFORE.search(before[-1:]) and not _ESCAPE_BEFORE.search(before)
-    if begins_inside_a_word or _WORD_AFTER.match(match.string, match.end()):
+    if not _is_whole_word(match, before):
         return False
-    return not (_SYNTAX_BEFORE.search(before) or _SYNTAX_WORDS.match(match.string, match.start()))
+    if len(word) >= _SHORT:
+        return True
+    named = re.escape(name) + _BETWEEN_NAME_AND_VALUE
+    return re.search(named.encode(errors="replace"), before, re.IGNORECASE) is not None
+
+
+def _is_syntax(match: re.Match[bytes], before: bytes) -> bool:
+    return bool(_SYNTAX_BEFORE.search(before) or _SYNTAX_WORDS.match(match.string, match.start()))
+
+
+def _is_whole_word(match: re.Match[bytes], before: bytes) -> bool:
+    if _WORD.match(match.string, match.end()):
+        return False
+    return not _WORD.match(before[-1:]) or _ESCAPE_BEFORE.search(before) is not None

@@ -44,6 +44,7 @@ def test_a_value_is_found_however_it_is_spelled(echo):
         ("hunter", "bad key hunter, hunters", "bad key ******, hunters"),
         ("hunter", r"code%3Dhunter\nhunter", r"code%3D******\n******"),
         ("x1", '/p?code=x1&b=x1 {"code": "x1"}', '/p?code=**&b=x1 {"code": "**"}'),
+        ("longpassword", '{"key":"longpassword"}', '{"key":"************"}'),
         ("123456", '{"pin":123456}', '{"pin":999999}'),
         ("a=first1; b=second", "first1 or second", "****** or ******"),
         (f"Basic {b64encode(b'user:pa55word').decode()}", "not pa55word", "not ********"),
@@ -53,7 +54,10 @@ def test_short_values_and_parts(value, text, expected):
     assert blotted(text, code=value) == expected
 
 
-@pytest.mark.parametrize("value", ["0", "true", "data", "stop", "content", "chunk", "DONE", "ping"])
+@pytest.mark.parametrize(
+    "value",
+    ["0", "true", "data", "stop", "content", "chunk", "DONE", "ping", "finish_reason", "assistant"],
+)
 def test_a_value_that_is_a_word_of_the_stream_leaves_it_alone(value):
     stream = f"event: ping\n{WHOLE.decode()}"
     assert blotted(stream, mode=value) == stream
