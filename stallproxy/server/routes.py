@@ -14,7 +14,7 @@ from stallproxy.config.upstreams import Config
 from stallproxy.server.guards import RejectedError, check_host, check_token
 from stallproxy.server.status import describe_upstream
 from stallproxy.trail import metrics, running, view
-from stallproxy.trail.history import History
+from stallproxy.trail.history import History, Problem
 from stallproxy.trail.record import Hosts, OpenRequest
 from stallproxy.upstream.forwarding import OWN_PATH
 
@@ -75,8 +75,11 @@ class Routes:
             return _json({"status": "ok", "version": __version__})
         if name == _ICON:
             return web.Response(status=204)
-        if not _is_from_status(http):
-            check_token(http.headers, self._settings, or_basic=True)
+        if name == PAGE_DATA and _is_from_status(http):
+            return _json(
+                self._page([])
+            )  # it shows no problems, and a large trail is slow to search
+        check_token(http.headers, self._settings, or_basic=True)
         if name == "metrics":
             return web.Response(
                 body=self._metrics.text(), headers={"Content-Type": metrics.MEDIA_TYPE}
@@ -84,7 +87,7 @@ class Routes:
         if name == "streams":
             return _json(self._streams())
         if name == PAGE_DATA:
-            return _json(await self._page())
+            return _json(self._page(await self._history.problems()))
         if name in _PAGE:
             return _file(*_PAGE[name])
         if name == PREFIX.rstrip("/"):
@@ -92,13 +95,13 @@ class Routes:
         routes = ", ".join(PREFIX + each for each in ("", "health", "metrics", "streams"))
         raise RejectedError(404, "not_found", f"no such route: there are {routes}")
 
-    async def _page(self) -> view.Page:
-        problems = await self._history.problems()
+    def _page(self, problems: list[Problem]) -> view.Page:
         return view.Page(
             version=__version__,
             began=self._history.began,
             upstreams=self._upstreams,
             hosts=self._hosts() if self._hosts else None,
+            observe=self._settings.observe,
             totals=view.totals(self._history.tally),
             streams=view.stream_list(self._streams()),
             problems=view.problem_list(problems),
@@ -108,7 +111,7 @@ class Routes:
 def _is_from_status(http: web.BaseRequest) -> bool:
     """`stallproxy status` has no token. Its key opens the page's data, and nothing else."""
     key = http.headers.get(running.KEY_HEADER, "").encode(errors="surrogateescape")
-    return http.path == PREFIX + PAGE_DATA and hmac.compare_digest(key, running.KEY.encode())
+    return hmac.compare_digest(key, running.KEY.encode())
 
 
 def _refusal(http: web.BaseRequest, error: RejectedError) -> web.Response:

@@ -41,8 +41,11 @@ def _of_request(record: Record) -> dict[str, str | None]:
         "client": record.client,
         "ended": f"after {duration(record.duration_ms)}: {_OUTCOMES[record.outcome]}",
     }
-    if not any(each.upstream_request_id for each in record.tries):  # as in an older trail
-        facts["provider's request id"] = record.upstream_request_id
+    # An older trail has one id, and does not say whose it is.
+    has_ids = any(each.upstream_request_id for each in record.tries)
+    if record.upstream_request_id and not has_ids:
+        whose = " (of the attempt that the reply came from)" if record.attempts > 1 else ""
+        facts["provider's request id"] = record.upstream_request_id + whose
     return facts
 
 

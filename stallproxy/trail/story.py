@@ -9,15 +9,15 @@ from stallproxy.relay.endings import STALLS, Fault
 from stallproxy.trail.record import ASKED, SERVED, Outcome, Record, Try
 
 _FAULTS: Final[dict[str, str]] = {
-    "unreachable": "could not be reached",
-    "truncated": "broke off",
-    "empty": "gave an empty answer",
-    "looping": "kept repeating itself",
-    "upstream_error": "reported an error",
-    "not_a_stream": "sent something other than a stream",
-    "too_large": "sent a frame that was too large",
-    "overloaded": "was not asked, since the proxy had too many open files",
-    "shutdown": "was cut off by the proxy's shutdown",
+    Fault.UNREACHABLE: "could not be reached",
+    Fault.TRUNCATED: "broke off",
+    Fault.EMPTY: "gave an empty answer",
+    Fault.LOOPING: "kept repeating itself",
+    Fault.UPSTREAM_ERROR: "reported an error",
+    Fault.NOT_A_STREAM: "sent something other than a stream",
+    Fault.TOO_LARGE: "sent a frame that was too large",
+    Fault.OVERLOADED: "was not asked, since the proxy had too many open files",
+    Fault.SHUTDOWN: "was cut off by the proxy's shutdown",
 }
 _SAME_MOMENT_MS: Final = 1000
 
@@ -60,7 +60,15 @@ def was_only_observed(outcome: str, tries: Sequence[Try]) -> bool:
     """The stream would have been cut, but `observe` let it go on, and it came whole."""
     if outcome != Outcome.OK or len(tries) != 1:
         return False
-    return tries[0].fault in (*STALLS, "looping")
+    return tries[0].fault in (*STALLS, Fault.LOOPING)
+
+
+def answering(record: Record) -> Try | None:
+    """The attempt that a whole answer came from. It outlasts a hedge that lost."""
+    if record.outcome not in (Outcome.OK, Outcome.RECOVERED):
+        return None
+    whole = [each for each in record.tries if not each.fault and each.race in (None, "won")]
+    return max(whole, key=_order_of_ending, default=None)
 
 
 def tell_attempts(record: Record) -> list[Telling]:
@@ -109,7 +117,7 @@ def _what_it_did(attempt: Try, record: Record) -> str:
         return "was not needed"
     if attempt.race == "won" and record.restart == ASKED:
         return "answered meanwhile"
-    if attempt is _answering(record):
+    if attempt is answering(record):
         return "gave the answer"
     if attempt.race == "failed":
         return "gave no answer of use"
@@ -144,11 +152,3 @@ def _stall(attempt: Try) -> str:
 
 def _where(attempt: Try) -> str:
     return " in mid-answer" if attempt.mid_answer else ""
-
-
-def _answering(record: Record) -> Try | None:
-    """The attempt that a whole answer came from. It outlasts a hedge that lost."""
-    if record.outcome not in (Outcome.OK, Outcome.RECOVERED):
-        return None
-    whole = [each for each in record.tries if not each.fault and each.race in (None, "won")]
-    return max(whole, key=_order_of_ending, default=None)

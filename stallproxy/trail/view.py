@@ -15,11 +15,11 @@ Tone = Literal["good", "warn", "bad", "faint"]
 
 MAX_STREAMS: Final = 200
 MAX_PROBLEMS: Final = 50
-_FLOWING_MS: Final = 2000
+_FLOWING_MS: Final = 1000
 _SUSPICIONS: Final[dict[str, Tone]] = {"none": "good", "quiet": "warn", "near_limit": "bad"}
 _AFTER_TIMEOUT: Final = {
     "retry": "a retry",
-    "backup": "the backup takes over",
+    "backup": "it takes over",
     "error": "an error",
 }
 
@@ -94,6 +94,8 @@ class Page(msgspec.Struct, frozen=True, kw_only=True):
     began: str
     upstreams: list[Upstream]
     hosts: Hosts | None
+    observe: bool
+    """Whether those hosts are only observed. An upstream says so for itself."""
     totals: Totals
     streams: Listing
     problems: Listing
@@ -156,7 +158,8 @@ def _present(stream: OpenRequest) -> str:
 
 
 def _is_flowing(stream: OpenRequest) -> bool:
-    return stream.phase == "streaming" and stream.wait_ms < _FLOWING_MS
+    is_recent = stream.wait_ms < _FLOWING_MS and stream.suspicion == "none"
+    return stream.phase == "streaming" and is_recent
 
 
 def _outlook(stream: OpenRequest) -> Iterator[str]:
@@ -170,14 +173,19 @@ def _outlook(stream: OpenRequest) -> Iterator[str]:
         return
     elif stream.backup_in_ms is not None:
         yield f"Next: a backup in {duration(stream.backup_in_ms)}"
-    elif stream.clock_limit_ms is None:
-        yield "No timeout is running"
     else:
-        left = duration(max(stream.clock_limit_ms - stream.clock_ms, 0))
-        if is_observed:
-            yield f"It would be cut in {left}, but is only observed"
-        else:
-            yield f"Next: a timeout in {left}, and then {_AFTER_TIMEOUT[stream.after_timeout]}"
+        yield _timeout(stream, stream.after_timeout)
+
+
+def _timeout(stream: OpenRequest, what_follows: str) -> str:
+    if stream.clock_limit_ms is None:
+        return "No timeout is running"
+    left = duration(max(stream.clock_limit_ms - stream.clock_ms, 0))
+    if what_follows == "nothing":
+        return f"It would be cut in {left}, but is only observed"
+    if stream.backup:
+        return f"Unless the backup wins: a timeout in {left}, then {_AFTER_TIMEOUT[what_follows]}"
+    return f"Next: a timeout in {left}, then {_AFTER_TIMEOUT[what_follows]}"
 
 
 def _problem_row(problem: Problem) -> Row:
@@ -192,7 +200,7 @@ def _problem_row(problem: Problem) -> Row:
         state=_ENDINGS[kind_of(record)],
         note=f"the last of {problem.count:,} like it" if problem.count > 1 else "",
         ended=problem.ended,
-        lanes=_lanes(record.tries),
+        lanes=_lanes(record.tries, story.answering(record)),
         duration_ms=record.duration_ms,
     )
 
@@ -201,8 +209,14 @@ def _detail(request: OpenRequest) -> str:
     return " · ".join(filter(None, [request.client, request.upstream]))
 
 
-def _lanes(tries: Sequence[Try]) -> list[Lane]:
-    return [_lane(name, each) for name, each in zip(story.names_of(tries), tries, strict=True)]
+def _lanes(tries: Sequence[Try], answering: Try | None = None) -> list[Lane]:
+    lanes = []
+    for name, each in zip(story.names_of(tries), tries, strict=True):
+        # A backup also takes the lead when the leader fails, which proves nothing yet.
+        has_answered = each is answering or each.first_content_ms is not None
+        has_won = each.race == "won" and has_answered and not each.fault
+        lanes.append(_lane(f"{name} won" if has_won else name, each))
+    return lanes
 
 
 def _lane(name: str, attempt: Try) -> Lane:
@@ -211,7 +225,4 @@ def _lane(name: str, attempt: Try) -> Lane:
         waiting = attempt.first_content_ms
         silent = min(attempt.quiet_ms, attempt.duration_ms - waiting)
         content = max(attempt.duration_ms - waiting - silent, 1)
-    # A backup also takes the lead when the leader fails, which proves nothing yet.
-    if attempt.race == "won" and content and not attempt.fault:
-        name += " won"
     return Lane(name=name, start=attempt.start_ms, waiting=waiting, content=content, silent=silent)

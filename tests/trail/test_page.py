@@ -2,11 +2,14 @@
 
 import asyncio
 import re
+from functools import partial
 
 import pytest
 
 from stallproxy.mock.faults import Faults
 from stallproxy.mock.server import Then, head
+from stallproxy.server.proxy import Proxy
+from stallproxy.trail.record import Hosts
 from tests.chat import REQUEST, say
 
 pytestmark = pytest.mark.extra
@@ -46,6 +49,15 @@ async def test_healthy_traffic_is_counted_and_the_upstream_and_mode_are_named(ri
     await expect(page.locator("#upstreams")).to_contain_text(f"{proxy.mock.url} racing: 1m")
     observing = await visit(await rig(observe=True))
     await expect(observing.locator("#upstreams")).to_contain_text("observing only")
+
+
+async def test_the_hosts_of_a_run_are_listed(rig, visit, monkeypatch):
+    hosts = Hosts(watched=["api.test"], tunnelled=["registry.test", HOSTILE])
+    monkeypatch.setattr("tests.rig.Proxy", partial(Proxy, hosts=lambda: hosts))
+    page = await visit(await rig(observe=True))
+    await expect(page.locator("#upstreams li")).to_contain_text(
+        ["Watched: api.test observing only", f"Tunnelled unseen: registry.test, {HOSTILE}"]
+    )
 
 
 async def test_relayed_errors_and_a_client_that_gave_up_get_rows(rig, visit):

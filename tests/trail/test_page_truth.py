@@ -156,12 +156,12 @@ async def test_the_browsers_icon_is_neither_forwarded_nor_recorded(rig, visit):
 @pytest.mark.parametrize(
     ("settings", "forecast"),
     [
-        ({}, r"a timeout in [\d.]+ s, and then an error"),
-        ({"attempts": 2}, r"a timeout in [\d.]+ s, and then a retry"),
+        ({}, r"a timeout in [\d.]+ s, then an error"),
+        ({"attempts": 2}, r"a timeout in [\d.]+ s, then a retry"),
         ({"attempts": 2, "race_after": "15s"}, r"a backup in 1\d"),
         ({"attempts": 2, "hedge_after": "15s"}, r"a backup in 1\d"),
-        ({"attempts": 2, "race_after": "30s"}, r"and then a retry"),
-        ({"attempts": 2, "race_after": "10ms"}, r"and then the backup takes over"),
+        ({"attempts": 2, "race_after": "30s"}, r"then a retry"),
+        ({"attempts": 2, "race_after": "10ms"}, r"Unless the backup wins: .* then it takes over"),
     ],
 )
 async def test_what_comes_next_and_when(rig, visit, settings, forecast):

@@ -1,7 +1,8 @@
 import pytest
 
 from stallproxy.relay.endings import Fault
-from stallproxy.trail import story
+from stallproxy.trail import story, view
+from stallproxy.trail.history import Problem
 from stallproxy.trail.record import Outcome
 from tests.trail.records import record, tried
 
@@ -55,3 +56,13 @@ def test_every_fault_has_words(fault):
 def test_durations():
     spans = [story.duration(ms) for ms in (7, 1000, 9340, 59_960, 185_000)]
     assert spans == ["7 ms", "1 s", "9.3 s", "1 min", "3 min 5 s"]
+
+
+def test_a_backup_has_won_only_once_it_has_answered():
+    def names(backup, outcome):
+        problem = Problem(record(tried("stalled"), backup, outcome=outcome), 1)
+        return [lane.name for lane in view.problem_list([problem]).rows[0].lanes]
+
+    assert names(tried(race="won"), Outcome.RECOVERED) == ["attempt 1", "backup 1 won"]
+    assert names(tried(race="won"), Outcome.CLIENT_GONE) == ["attempt 1", "backup 1"]
+    assert names(tried("stalled", race="won"), Outcome.FAILED) == ["attempt 1", "backup 1"]

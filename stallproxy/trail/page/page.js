@@ -45,18 +45,20 @@ const cells = (row) => [
   timeline(row),
 ];
 
+const mode = (text) => element("span", "mode warn", text);
+
 function upstreamLine(upstream) {
-  const mode = (text) => element("span", "mode warn", text);
   return element("li", "", `${location.origin}${upstream.prefix} → `,
     element("b", "", upstream.url), upstream.fallbacks.map((url) => `, then ${url}`).join(""), " ",
     upstream.observe && mode("observing only"),
     upstream.race_after.length && mode(`racing: ${upstream.race_after.join(", ")}`));
 }
 
-function hostLines(hosts) {
+function hostLines({ hosts, observe }) {
   if (!hosts) return [];
   return [
-    element("li", "", "Watched: ", element("b", "", hosts.watched.join(", ") || "no host yet")),
+    element("li", "", "Watched: ", element("b", "", hosts.watched.join(", ") || "no host yet"), " ",
+      observe && mode("observing only")),
     hosts.tunnelled.length && element("li", "faint", `Tunnelled unseen: ${hosts.tunnelled.join(", ")}`),
   ];
 }
@@ -65,7 +67,7 @@ function totals({ began, totals: { requests, parts, cost } }) {
   const since = `since ${moment(Date.parse(began))}`;
   if (!parts.length) return [element("span", "faint", `No request has ended ${since}.`)];
   const listed = parts.flatMap((part) => [", ", words("span", part)]).slice(1);
-  return [`${requests} ${since}: `, ...listed, cost && `; ${cost}`];
+  return [`${requests} ${since}: `, ...listed, cost && "; ", element("span", "", cost)];
 }
 
 // Drawing. Only what has changed is touched, and never the text that is selected.
@@ -75,10 +77,9 @@ function patch(parent, wanted) {
   [...parent.childNodes].slice(fresh.length).forEach((node) => node.remove());
   fresh.forEach((node, index) => {
     const old = parent.childNodes[index];
+    if (old?.isEqualNode(node)) return;
     if (!old) {
       parent.append(node);
-    } else if (old.isEqualNode(node)) {
-      return;
     } else if (node.tagName && node.tagName === old.tagName) {
       old.className = node.className;
       old.style.cssText = node.style.cssText;
@@ -137,7 +138,7 @@ function draw(page) {
   fixHeights(holdsStill);
   byId("held").hidden = !holdsStill;
   patch(byId("version"), [page.version]);
-  patch(byId("upstreams"), [...page.upstreams.map(upstreamLine), ...hostLines(page.hosts)]);
+  patch(byId("upstreams"), [...page.upstreams.map(upstreamLine), ...hostLines(page)]);
   patch(byId("totals"), totals(page));
   for (const id of ["streams", "problems"]) {
     patch(byId(id).querySelector("h2 small"), [page[id].count]);
