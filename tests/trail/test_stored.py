@@ -74,6 +74,13 @@ def test_the_default_retention_keeps_records_that_do_not_say_theirs(tmp_path):
     assert len(read(path)) == 4
 
 
+def test_a_trail_of_format_2(tmp_path):
+    found = read(stored_trail(tmp_path, "trail-2.sql"))
+    assert [each["restart"] for each in found if each["restart"]] == ["asked", "served"]
+    assert found[0]["waits"] == {"before_content": [30, 35], "steady": [31, 31]}
+    assert (found[-1]["waits"], found[-1]["tries"][0]["model"]) == ({"document": [3, 4]}, "healthy")
+
+
 def test_a_capture_of_format_1():
     stored = capture.load(STORED / "capture-1.jsonl")
     first, *reads, last = stored.events
