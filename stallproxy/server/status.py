@@ -134,4 +134,6 @@ def _phase(relay: Relay) -> str:
         return "waiting_for_headers" if attempt.is_connected else "connecting"
     if attempt.watch and attempt.watch.finished:
         return "finished"
+    if attempt.clocks.looping_since is not None:
+        return "looping"
     return "streaming" if _is_answering(attempt) else "waiting_for_content"

@@ -19,7 +19,7 @@ _LATE: Final = 1.25
 class Suspicion(IntEnum):
     NONE = 0
     QUIET = 1
-    """Content has been missing for noticeably long, or for a third of a limit."""
+    """Content has been missing for noticeably long, or for a third of a limit, or it loops."""
     NEAR_LIMIT = 2
     """Two thirds of the wait for the timeout have passed."""
 
@@ -77,6 +77,8 @@ def _suspicion(clocks: Clocks, wait: float, left: float) -> Suspicion:
         return Suspicion.NONE
     if wait >= 2 * left:
         return Suspicion.NEAR_LIMIT
+    if clocks.looping_since is not None:
+        return Suspicion.QUIET
     # By the shorter limit, so that the first keep-alive does not turn a row green again.
     shorter = min(allowances.silence.seconds, allowances.progress.seconds)
     if wait >= min(NOTICEABLE, shorter / 3):

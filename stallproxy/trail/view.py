@@ -152,6 +152,8 @@ def _present(stream: OpenRequest) -> str:
         return "The answer is whole"
     if stream.phase == "closing":
         return "The last bytes are on their way"
+    if stream.phase == "looping":
+        return "The model is repeating itself"
     if _is_flowing(stream):
         return "Content is flowing"
     return f"No content for {duration(stream.wait_ms)}"
@@ -173,6 +175,8 @@ def _outlook(stream: OpenRequest) -> Iterator[str]:
         return
     elif stream.backup_in_ms is not None:
         yield f"Next: a backup in {duration(stream.backup_in_ms)}"
+    elif stream.phase == "looping":  # a cycle runs out no clock
+        yield "It is only observed" if is_observed else "It is cut if it goes on past loop_limit"
     else:
         yield _timeout(stream, stream.after_timeout)
 

@@ -77,7 +77,7 @@ async def test_pings_give_one_steady_clock_and_one_steady_forecast(rig, visit):
     page = await visit(proxy)
     lines, readings = page.locator("#streams .story p"), []
     async with proxy.open():
-        await expect(lines).to_have_count(2)
+        await expect(lines.last).to_contain_text(re.compile(r"timeout in 4\d"))  # the first ping
         for _ in range(16):
             readings.append([seconds(text) for text in await lines.all_inner_texts()])
             await asyncio.sleep(0.4)
@@ -91,6 +91,14 @@ async def test_an_observed_stream_would_have_been_cut(rig, visit):
     async with proxy.open():
         await expect(page.locator("#streams li")).to_contain_text("would have been cut")
         await expect(page.locator("#streams li")).not_to_contain_text("Next")
+
+
+async def test_a_loop_is_not_healthy_content(rig, visit):
+    proxy = await rig([head(), *[say("Again. " * 99), 0.2] * 40])
+    page = await visit(proxy)
+    async with proxy.open():
+        await expect(page.locator("#streams .story .warn")).to_contain_text("repeating itself")
+        await expect(page.locator("#streams .story")).to_contain_text("past loop_limit")
 
 
 async def test_a_drag_over_an_id_selects_that_id_while_requests_flow(rig, visit):

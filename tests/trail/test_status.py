@@ -6,8 +6,9 @@ import json
 import pytest
 
 from stallproxy.mock.server import Then, head
-from tests.chat import DONE, ROLE, STOP, say
+from tests.chat import DONE, REQUEST, ROLE, STOP, say
 from tests.rig import HEALTHY, until
+from tests.trail.test_store import read
 
 STALL = [head(), say("a"), Then.FREEZE]
 
@@ -19,6 +20,7 @@ STALL = [head(), say("a"), Then.FREEZE]
         ([head(), Then.FREEZE], "waiting_for_content", 20_000),
         ([head(), ROLE, Then.FREEZE], "waiting_for_content", 20_000),
         (STALL, "streaming", 9000),
+        ([head(), say("Again. " * 999), Then.FREEZE], "looping", 9000),
         ([head(), say("a"), STOP, Then.FREEZE], "finished", None),
         ([head(), DONE], "backing_off", None),
     ],
@@ -128,3 +130,13 @@ async def test_the_same_problems_are_picked_live_and_from_the_trail(rig, tmp_pat
     ]
     await proxy.proxy.stop()
     assert await problems(await rig(trail=str(tmp_path / "trail.db"))) == live
+
+
+async def test_an_odd_model_name_is_kept_short_and_breaks_neither_page_nor_trail(rig, tmp_path):
+    proxy = await rig([head(), say("a")], trail=str(tmp_path / "trail.db"))
+    await proxy.ask(body=REQUEST | {"model": "\ud800" + "m" * 999})
+    await proxy.record()
+    assert (await proxy.get("/_stallproxy/page.json")).status == 200
+    await proxy.proxy.stop()
+    (kept,) = read(tmp_path / "trail.db")
+    assert kept["model"] == kept["upstream_model"] == kept["tries"][0]["model"] == "?" + "m" * 199
