@@ -41,6 +41,7 @@ def pytest_generate_tests(metafunc):
 def clean_environment(monkeypatch, tmp_path_factory):
     """No real key, proxy or stallproxy.toml may reach what is under test."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "no-config"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
     vendors = ("STALLPROXY_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "OLLAMA_", "LANG")
     for name in list(os.environ):
         if name.upper().startswith(vendors) or name.upper().endswith("_PROXY"):

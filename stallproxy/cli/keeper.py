@@ -3,7 +3,8 @@
 1. It is forked before any thread or loop exists, and leaves the terminal's session.
 2. It tells `run` how to start the command, and `run` tells it when the command has ended. The death
    of `run` says the same.
-3. It then stays while any process has the proxy in its environment, or a connection to the tunnel.
+3. It then stays while any process has inherited the proxy. No one sign shows them all, so it looks
+   at environments, at connections to the tunnel, and at a pipe that the command hands down.
 4. Where there is no `fork`, it is a thread, and ends with the command.
 """
 
@@ -20,15 +21,24 @@ from pathlib import Path
 from typing import Any, Final, NoReturn, TextIO
 
 CAN_STAY: Final = sys.platform != "win32"
+_ABOVE_SCRIPTS: Final = 20
 Message = dict[str, Any]
 
 
 class Line:
     """The keeper's end of its line to `run`."""
 
-    def __init__(self, sock: socket.socket) -> None:
-        self._sock = sock
+    def __init__(self, sock: socket.socket, heirloom: int | None = None) -> None:
+        """`heirloom` is the reading end of the pipe that the command hands down."""
+        self._sock, self._heirloom = sock, heirloom
         sock.setblocking(False)
+
+    @property
+    def is_heirloom_held(self) -> bool:
+        try:
+            return self._heirloom is not None and os.read(self._heirloom, 2**16) != b""
+        except BlockingIOError:
+            return True
 
     async def tell(self, **message: object) -> None:
         with suppress(OSError):  # `run` has been killed.
@@ -47,15 +57,18 @@ class Keeper:
         self._sock, theirs = socket.socketpair()
         self._messages = self._sock.makefile("rb")
         self._join: Callable[[], object]
+        self._heirloom: int | None = None
         if sys.platform == "win32":
             thread = threading.Thread(target=_work_in_thread, args=(work, theirs), daemon=True)
             thread.start()
             self.pid = os.getpid()
             self._join = thread.join
         else:
+            reading_end, self._heirloom = _heirloom()
             self.pid = os.fork()
             if self.pid == 0:
-                _work_alone(work, theirs, log_file)
+                _work_alone(work, theirs, reading_end, log_file)
+            os.close(reading_end)
             theirs.close()
             self._join = lambda: os.waitpid(self.pid, 0)
 
@@ -68,6 +81,8 @@ class Keeper:
 
     def finish(self) -> Message | None:
         """Say that the command has ended, and wait for the keeper's end unless it stays."""
+        if self._heirloom is not None:
+            os.close(self._heirloom)
         with suppress(OSError):
             self._sock.shutdown(socket.SHUT_WR)
         last = self.hear()
@@ -79,16 +94,29 @@ class Keeper:
         return last
 
 
+def _heirloom() -> tuple[int, int]:
+    """A pipe whose writing end the command inherits, above the numbers that scripts choose."""
+    import fcntl
+
+    reading_end, low = os.pipe()
+    os.set_blocking(reading_end, False)
+    writing_end = fcntl.fcntl(low, fcntl.F_DUPFD, _ABOVE_SCRIPTS)
+    os.close(low)
+    return reading_end, writing_end
+
+
 def _work_in_thread(work: Callable[[Line], None], sock: socket.socket) -> None:
     with sock:
         work(Line(sock))
 
 
-def _work_alone(work: Callable[[Line], None], sock: socket.socket, log_file: TextIO) -> NoReturn:
+def _work_alone(
+    work: Callable[[Line], None], sock: socket.socket, heirloom: int, log_file: TextIO
+) -> NoReturn:
     try:
         os.setsid()
-        _let_descriptors_go(kept={sock.fileno(), log_file.fileno()})
-        work(Line(sock))
+        _let_descriptors_go(kept={sock.fileno(), heirloom, log_file.fileno()})
+        work(Line(sock, heirloom))
     except BaseException:
         traceback.print_exc(file=log_file)
         log_file.flush()

@@ -16,7 +16,7 @@ def summary(tally: Tally, visits: Visits) -> list[str]:
     missed = [
         f"{host} was tunnelled: {doubt}"
         for host, doubt in visits.tunnelled.items()
-        if doubt in (Doubt.REFUSED, Doubt.UNVERIFIED)
+        if doubt in (Doubt.REFUSED, Doubt.UNVERIFIED, Doubt.UNWELCOME)
     ]
     return [*missed[:_MAX_NAMED], str(tally)]
 

@@ -4,14 +4,15 @@ aider, kimi, pi and copilot. Every flag of stallproxy --help works here too.
 """
 
 import argparse
+import errno
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Final, TextIO
 
@@ -117,7 +118,7 @@ def _started(keeper: Keeper, log_path: str) -> Message:
 
 def _run(argv: list[str], environ: dict[str, str]) -> int:
     """The command's exit status, as a shell gives it."""
-    child = subprocess.Popen(_with_program(argv), env=environ, close_fds=False)
+    child = subprocess.Popen(_with_program(argv, environ), env=environ, close_fds=False)
 
     def pass_on(number: int, _frame: object) -> None:
         # A terminal signals the child too, and a second Ctrl-C often means "quit now".
@@ -130,10 +131,24 @@ def _run(argv: list[str], environ: dict[str, str]) -> int:
     return 128 - status if status < 0 else status
 
 
-def _with_program(argv: list[str]) -> list[str]:
-    """Windows itself looks only for an `.exe`, and npm installs agents as `.cmd` files."""
-    found = shutil.which(argv[0]) if sys.platform == "win32" else None
-    return [found or argv[0], *argv[1:]]
+def _with_program(argv: list[str], environ: dict[str, str]) -> list[str]:
+    """Windows itself looks only for an `.exe`, and npm installs agents as `.cmd` files.
+
+    Windows and `shutil.which` would also look in the working folder, which may be a stranger's.
+    """
+    if sys.platform != "win32":
+        return argv
+    name, *arguments = argv
+    endings = environ.get("PATHEXT", ".COM;.EXE;.BAT;.CMD").upper().split(";")
+    if Path(name).suffix.upper() in endings:
+        endings = [""]
+    folders = [Path(each) for each in os.get_exec_path(environ) if Path(each).is_absolute()]
+    if re.search(r"[/\\]", name):
+        folders = [Path.cwd()]
+    for folder, ending in product(folders, endings):
+        if (path := folder / f"{name}{ending}").is_file():
+            return [str(path), *arguments]
+    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
 
 
 def _sum_up(end: Message | None, log_path: str) -> None:

@@ -13,7 +13,6 @@ from stallproxy.cli.keeper import CAN_STAY, Line
 from stallproxy.cli.last_words import summary, why_nothing_was_watched
 from stallproxy.cli.wiring.wiring import Wiring
 from stallproxy.config.settings import SettingsError
-from stallproxy.intercept.bundles import add_given
 from stallproxy.intercept.interceptor import Interceptor
 from stallproxy.intercept.processes import Processes
 from stallproxy.intercept.visits import Visits
@@ -22,11 +21,10 @@ from stallproxy.trail.log import Log, log_record
 from stallproxy.trail.record import Record
 from stallproxy.trail.running import announced
 from stallproxy.trail.tally import Tally
-from stallproxy.upstream.tls import outbound_trust
 
 # An agent's helpers take a moment to notice its end, and are not worth a line that we stay.
 _GRACE: Final = 0.5
-_LOOK_AGAIN_AFTER: Final = 2.0
+_LOOK_AGAIN_AFTER: Final = 1.0
 
 
 def serve(launch: Launch, wiring: Wiring, log_file: TextIO, line: Line) -> None:
@@ -59,7 +57,7 @@ class _Serving:
                 await self._line.tell(
                     url=str(url), argv=self._launch.argv, env=self._launch.environ
                 )
-                await self._line.command_ended()
+                await self._until_command_ends()
                 await self._stay_while_needed()
         except SettingsError as error:
             await self._line.tell(error=str(error))
@@ -70,10 +68,7 @@ class _Serving:
 
     async def _start(self, stack: AsyncExitStack) -> URL:
         config, plan = self._wiring.config, self._wiring.interception
-        trust = None
-        if plan:
-            trust = outbound_trust(config.settings.ca_bundle)
-            add_given(trust, plan.bundles, plan.network)
+        trust = plan.trust(config.settings.ca_bundle) if plan else None
         proxy = Proxy(
             config,
             on_record=self._on_record,
@@ -97,6 +92,14 @@ class _Serving:
             self._marks.add(environ["HTTPS_PROXY"])
         return url
 
+    async def _until_command_ends(self) -> None:
+        """Meanwhile, note each heir while its environment or its parent still shows it for one."""
+        ending = asyncio.create_task(self._line.command_ended())
+        await asyncio.wait([ending], timeout=_LOOK_AGAIN_AFTER)
+        while not ending.done():
+            await asyncio.to_thread(self._processes.has_heir, self._marks)
+            await asyncio.wait([ending], timeout=_LOOK_AGAIN_AFTER)
+
     async def _stay_while_needed(self) -> None:
         if not await self._is_needed():
             return
@@ -113,11 +116,14 @@ class _Serving:
             await asyncio.sleep(_LOOK_AGAIN_AFTER)
 
     async def _is_needed(self) -> bool:
+        if self._wiring.is_left_alone:
+            return False
         # One look could miss a process that forks and ends, or starts a program, at that moment.
         for _ in range(2):
             if await asyncio.to_thread(self._processes.has_heir, self._marks):
                 return True
-        # A process that has changed its title may show no environment.
+        if self._line.is_heirloom_held:
+            return True
         return self._interceptor is not None and self._interceptor.tunnel.is_in_use
 
     def _on_record(self, record: Record) -> None:

@@ -2,15 +2,25 @@
 
 1. Each variable that we set keeps what its readers trusted before, and gains only our authority.
 2. Only certificates are copied. A user's file may also hold a private key.
+3. The client takes our word for a host, so we trust no more than its variables allow. If some take
+   the place of the usual authorities, we trust only what all of those hold. Otherwise we trust the
+   system's, and what the other variables add.
 """
 
+import errno
 import os
 import re
 import ssl
+import sys
+from base64 import b64decode
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
+
+import platformdirs
+
+from stallproxy.upstream.tls import system_trust
 
 NODE: Final = "NODE_EXTRA_CA_CERTS"
 CODEX: Final = "CODEX_CA_CERTIFICATE"
@@ -51,14 +61,29 @@ def write_bundle(variable: str, environ: Mapping[str, str], ours: bytes, folder:
     return path
 
 
-def add_given(trust: ssl.SSLContext, variables: Iterable[str], environ: Mapping[str, str]) -> None:
-    """Have us trust the authorities that the user gave the command in these variables."""
-    given = {path for variable in variables for path in _given(variable, environ)}
-    already_loaded = {Path(ssl.get_default_verify_paths().cafile or "")}
-    for path in given - already_loaded:
-        # The command's own client reports a file that is missing or damaged.
-        with suppress(OSError):
-            trust.load_verify_locations(path)
+def commands_trust(variables: Iterable[str], environ: Mapping[str, str]) -> ssl.SSLContext:
+    """The authorities on whose word we may vouch for a host to the readers of these variables."""
+    given = {name: paths for name in variables if (paths := _given(name, environ))}
+    limits = {tuple(paths) for name, paths in given.items() if name not in _ADDITIVE}
+    if limits:
+        trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        certificates = set.intersection(*map(_bodies, limits))
+    else:
+        trust = system_trust(sys.platform)
+        certificates = _bodies(path for paths in given.values() for path in paths)
+    for certificate in certificates:
+        with suppress(ssl.SSLError):  # The command's own client reports a damaged one.
+            trust.load_verify_locations(cadata=certificate)
+    return trust
+
+
+def private_folder() -> Path:
+    """Not a shared one: once we had gone, another user could put their authority at our path."""
+    folder = platformdirs.user_state_path("stallproxy", appauthor=False) / "authorities"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise PermissionError(errno.EACCES, "it cannot be written", str(folder))
+    return folder
 
 
 def _sources(variable: str, environ: Mapping[str, str]) -> list[Path]:
@@ -70,15 +95,24 @@ def _sources(variable: str, environ: Mapping[str, str]) -> list[Path]:
 
 
 def _given(variable: str, environ: Mapping[str, str]) -> list[Path]:
-    for name in READ_IN_TURN[variable]:
-        value = environ.get(name)
-        if value and name == _FOLDERS:
-            # OpenSSL looks only at files that are named by a hash.
-            folders = map(Path, value.split(os.pathsep))
-            return [path for folder in folders for path in sorted(folder.glob("????????.[0-9]"))]
-        if value:
-            return [Path(value)]
-    return []
+    name = next(filter(environ.get, READ_IN_TURN[variable]), None)
+    if name is None:
+        return []
+    values = environ[name].split(os.pathsep) if name == _FOLDERS else [environ[name]]
+    paths = []
+    for path in map(Path, values):
+        # In a folder, OpenSSL looks only at files that are named by a hash.
+        paths += sorted(path.glob("????????.[0-9]")) or [path]
+    return paths
+
+
+def _bodies(paths: Iterable[Path]) -> set[bytes]:
+    """The certificates decoded, so that they compare equal however they were saved."""
+    bodies = set()
+    for pem in _certificates(paths):
+        with suppress(ValueError):
+            bodies.add(b64decode(pem.split(b"-----")[2]))
+    return bodies
 
 
 def _certificates(paths: Iterable[Path]) -> list[bytes]:

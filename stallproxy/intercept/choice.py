@@ -3,6 +3,7 @@
 1. Its host is watched, and is not one that the agent is known to refuse our certificate for.
 2. We can tell which process holds it. Under a known agent, that process is the agent's own.
 3. The host has shown us a certificate that we trust, since the client will take our word for it.
+   It has also let us in without a certificate of our own.
    A host that cannot be reached passes: the connection for each request is checked in any case.
 4. The process has not refused our certificate.
 """
@@ -16,7 +17,7 @@ from psutil import Process
 from yarl import URL
 
 from stallproxy.intercept.hosts import Hosts
-from stallproxy.intercept.outbound import Outbound, RefusedError
+from stallproxy.intercept.outbound import Outbound, RefusedError, UnwelcomeError
 from stallproxy.intercept.processes import Processes, Program
 from stallproxy.intercept.refusals import Refusals
 
@@ -32,6 +33,8 @@ class Doubt(StrEnum):
     UNKNOWN_PROCESS = "the process that connected could not be told"
     NOT_THE_AGENT = "the connection was not seen to be the agent's own"
     UNVERIFIED = "its certificate could not be verified (for a private CA, pass --ca-bundle)"
+    UNWELCOME = "it broke off our handshake, as a host does that wants a client certificate"
+    FORBIDDEN = "the outbound proxy refused to connect to it"
     SPARED = "the agent would refuse our certificate there (pass --upstream and --set-env)"
     NO_CERTIFICATE = "we could not make a certificate for it (check TMPDIR)"
     EARLY = "the client did not wait for the answer to its CONNECT"
@@ -57,23 +60,25 @@ class Choice:
         holders = await asyncio.to_thread(self._processes.holders, ports, self._program)
         if not holders:
             return Doubt.NOT_THE_AGENT if self._program else Doubt.UNKNOWN_PROCESS
-        if not await self._may_vouch_for(origin):
-            return Doubt.UNVERIFIED
+        if doubt := await self._doubt_about(origin):
+            return doubt
         if self.refusals.include(holders):
             return Doubt.REFUSED
         return holders
 
-    async def _may_vouch_for(self, origin: URL) -> bool:
+    async def _doubt_about(self, origin: URL) -> Doubt | None:
         if origin in self._verified:
-            return True
+            return None
         try:
             await asyncio.wait_for(self._outbound.verify(origin), _LONGEST_CHECK)
+        except UnwelcomeError:
+            return Doubt.UNWELCOME
         except ssl.SSLError:
-            return False
+            return Doubt.UNVERIFIED
         except RefusedError as error:
             # A proxy's 5xx says that the host is down. Its other answers are for the client.
-            return error.status >= 500
+            return Doubt.FORBIDDEN if error.status < 500 else None
         except OSError:
-            return True
+            return None
         self._verified.add(origin)
-        return True
+        return None

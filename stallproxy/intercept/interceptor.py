@@ -10,7 +10,7 @@ from yarl import URL
 
 from stallproxy.config.upstreams import Config, Upstream
 from stallproxy.intercept.authority import Authority
-from stallproxy.intercept.bundles import write_bundle
+from stallproxy.intercept.bundles import commands_trust, private_folder, write_bundle
 from stallproxy.intercept.choice import Choice
 from stallproxy.intercept.destinations import Destinations
 from stallproxy.intercept.hosts import Hosts
@@ -21,6 +21,7 @@ from stallproxy.intercept.tunnel import Tunnel
 from stallproxy.intercept.visits import Visits
 from stallproxy.server.proxy import Proxy
 from stallproxy.upstream.client import Client
+from stallproxy.upstream.tls import outbound_trust
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,9 @@ class Interception:
     """The variables for proxies and certificates that the command would have had without us."""
     upstream_at: Callable[[URL], Upstream]
     """The settings for an origin that the configuration does not name."""
+
+    def trust(self, ca_bundle: Path | None) -> ssl.SSLContext:
+        return outbound_trust(ca_bundle, commands_trust(self.bundles, self.network))
 
 
 class Interceptor:
@@ -55,7 +59,7 @@ class Interceptor:
         choice = Choice(plan.hosts, plan.program, Processes(), outbound)
         self.destinations = Destinations(config, plan.upstream_at)
         self._authority = Authority(plan.hosts)
-        self._folder = TemporaryDirectory(prefix="stallproxy-")
+        self._folder = TemporaryDirectory(dir=private_folder())
         self._requests = Requests(proxy, self.destinations, self._client, config.settings, visits)
         self.tunnel = Tunnel(choice, self._authority, outbound, self._requests, visits)
 

@@ -6,16 +6,18 @@ import socket
 import ssl
 from base64 import b64encode
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Final
 
 from aiohappyeyeballs import start_connection
 from yarl import URL
 
 from stallproxy.intercept.streams import Plain, Stream, read_head
-from stallproxy.upstream import sockets
+from stallproxy.upstream import clock, sockets
 
 _NEXT_ADDRESS_AFTER: Final = 0.25
+_TIME_TO_OBJECT: Final = 0.05
+_LONGEST_TIME_TO_OBJECT: Final = 1.0
 _STATUS: Final = re.compile(rb"HTTP/\S+ +(\d{3})")
 
 
@@ -25,6 +27,10 @@ class RefusedError(OSError):
     def __init__(self, status: int) -> None:
         super().__init__(f"the outbound proxy answered {status}")
         self.status = status
+
+
+class UnwelcomeError(OSError):
+    """The host broke off our handshake, as one does that wants a client certificate."""
 
 
 class Outbound:
@@ -46,11 +52,30 @@ class Outbound:
         return stream, greeting
 
     async def verify(self, origin: URL) -> None:
-        """Shake hands and hang up. Raises SSLError unless we trust the origin's certificate."""
+        """Shake hands and hang up.
+
+        Raises SSLCertVerificationError unless we trust the origin's certificate, and
+        UnwelcomeError if the origin will not have us.
+        """
         stream, _ = await self.connect(origin)
+        began = clock.now()
         with closing(stream):
-            encrypted = await stream.start_tls(self._trust, str(origin.raw_host))
-            encrypted.close()
+            try:
+                encrypted = await stream.start_tls(self._trust, str(origin.raw_host))
+                with closing(encrypted):
+                    await _hear_nothing(encrypted, handshake=clock.now() - began)
+            except ssl.SSLCertVerificationError:
+                raise
+            except OSError as error:
+                raise UnwelcomeError from error
+
+
+async def _hear_nothing(stream: Stream, handshake: float) -> None:
+    """In TLS 1.3, a host turns a client away only after the handshake, one round trip later."""
+    with suppress(TimeoutError):
+        async with clock.Timeout(min(handshake + _TIME_TO_OBJECT, _LONGEST_TIME_TO_OBJECT)):
+            await stream.receive()
+        raise ConnectionAbortedError
 
 
 def credentials(url: URL) -> str:

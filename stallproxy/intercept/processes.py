@@ -55,6 +55,7 @@ class Processes:
 
     def __init__(self) -> None:
         self._earlier = _running() - {os.getpid()}
+        self._heirs: set[psutil.Process] = set()
 
     def holders(self, ports: tuple[int, int], program: Program | None) -> set[psutil.Process]:
         """Those that hold the connection from the first port to the second, and run `program`."""
@@ -68,12 +69,20 @@ class Processes:
         return set(self._matching(is_holder))
 
     def has_heir(self, marks: Collection[str]) -> bool:
-        """Whether any of them has one of these values in its environment."""
+        """Whether any of them has one of these values in its environment, or is known to have had.
+
+        A process that changes its title may overwrite its environment, so ask every now and then.
+        """
 
         def is_heir(process: psutil.Process) -> bool:
-            return any(value in marks for value in process.environ().values())
+            if process in self._heirs:
+                return process.status() != psutil.STATUS_ZOMBIE
+            if values := process.environ().values():
+                return any(value in marks for value in values)
+            return process.status() != psutil.STATUS_ZOMBIE and process.parent() in self._heirs
 
-        return any(self._matching(is_heir))
+        self._heirs = set(self._matching(is_heir))
+        return bool(self._heirs)
 
     def _matching(self, test: Callable[[psutil.Process], bool]) -> Iterator[psutil.Process]:
         running = _running()

@@ -48,9 +48,9 @@ def report_layers(trust: ssl.SSLContext) -> None:
     trust.wrap_bio = reporting  # type: ignore[method-assign]
 
 
-def outbound_trust(ca_bundle: Path | None) -> ssl.SSLContext:
-    """The context for upstreams. Making it is slow, since it reads the system's store."""
-    trust = system_trust(sys.platform)
+def outbound_trust(ca_bundle: Path | None, base: ssl.SSLContext | None = None) -> ssl.SSLContext:
+    """The context for upstreams. With no `base` it is slow, since it reads the system's store."""
+    trust = base or system_trust(sys.platform)
     trust.set_alpn_protocols(["http/1.1"])
     if ca_bundle:
         trust.load_verify_locations(ca_bundle)

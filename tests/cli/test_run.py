@@ -151,8 +151,15 @@ async def test_a_script_is_told_of_racing_and_of_a_bypass(tmp_path):
     assert process.returncode == 0
 
 
-def test_on_windows_a_cmd_file_is_found(monkeypatch):
+def test_on_windows_a_cmd_file_is_found_but_not_in_the_working_folder(monkeypatch, tmp_path):
     monkeypatch.setattr("stallproxy.cli.run.sys", SimpleNamespace(platform="win32"))
-    monkeypatch.setattr("shutil.which", {"claude": r"C:\npm\claude.CMD"}.get)
-    assert _with_program(["claude", "-p"]) == [r"C:\npm\claude.CMD", "-p"]
-    assert _with_program(["missing"]) == ["missing"]
+    monkeypatch.chdir(tmp_path)
+    (npm := tmp_path / "npm").mkdir()
+    for path in (npm / "claude.CMD", tmp_path / "claude.CMD", tmp_path / "theirs.CMD"):
+        path.touch()
+    environ = {"PATH": os.pathsep.join([".", "", str(npm)])}
+    for name in ("claude", "claude.CMD"):
+        assert _with_program([name, "-p"], environ) == [str(npm / "claude.CMD"), "-p"]
+    assert _with_program(["./theirs"], environ) == [str(tmp_path / "theirs.CMD")]
+    with pytest.raises(FileNotFoundError):
+        _with_program(["theirs"], environ)

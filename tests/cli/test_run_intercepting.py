@@ -28,8 +28,10 @@ MARK = "X-Stallproxy-Request-Id"
 async def desk(rig, tmp_path):
     internet = Internet(tmp_path)
     host, way = await rig.serve(HEALTHY, tls=internet.tls), Way("http_proxy", internet)
-    (temporary := tmp_path / "tmp").mkdir()
-    environ = clean_environment(tmp_path, TMPDIR=str(temporary), SSL_CERT_FILE=str(internet.bundle))
+    temporary = tmp_path / "state/stallproxy/authorities"
+    environ = clean_environment(
+        tmp_path, XDG_STATE_HOME=str(tmp_path / "state"), SSL_CERT_FILE=str(internet.bundle)
+    )
     environ |= (await way.settings_for(host.url.port))["environ"]
     environ["BODY"] = json.dumps(chat.REQUEST)
     for variable, name in (("WATCHED", WATCHED), ("OTHER", OTHER)):
@@ -125,12 +127,32 @@ reply = urllib.request.build_opener(proxy).open(sys.argv[1])
 open("held", "w").close()
 while not os.path.exists("go"): time.sleep(0.05)"""
     (tmp_path / "holder.py").write_text(holder)
-    hold = f'env -i SSL_CERT_FILE="$SSL_CERT_FILE" {sys.executable} holder.py "$OTHER"'
-    script = f"""sh -c 'echo "$HTTPS_PROXY"' | {hold} >/dev/null 2>&1 &
+    hold = f'exec 20>&-; env -i SSL_CERT_FILE="$SSL_CERT_FILE" {sys.executable} holder.py "$OTHER"'
+    script = f"""sh -c 'echo "$HTTPS_PROXY"' | bash -c '{hold}' >/dev/null 2>&1 &
         until [ -e held ]; do sleep 0.05; done"""
     try:
         _, err = await output(await desk.start(script))
         keeper = psutil.Process(int(err.partition("stays as process ")[2].split()[0]))
+    finally:
+        (tmp_path / "go").touch()
+    await until(lambda: has_ended(keeper))
+
+
+RETITLED = """perl -e '$0 = "devserver"; open F, ">began"; sleep 1 until -e "go"' >/dev/null 2>&1"""
+CLOSING = "import subprocess, sys; subprocess.run(sys.argv[1], shell=True)"
+
+
+@pytest.mark.parametrize("closes_descriptors", [False, True])
+async def test_and_as_one_that_has_overwritten_its_environment(desk, tmp_path, closes_descriptors):
+    (tmp_path / "job").write_text(f"{RETITLED} & until [ -e began ]; do sleep 0.05; done")
+    script = ". ./job"
+    if closes_descriptors:  # Then it must be seen while its parent lives.
+        script = f"{sys.executable} -c '{CLOSING}' '. ./job; sleep 3.5'"
+    try:
+        _, err = await output(await desk.start(script))
+        keeper = psutil.Process(int(err.partition("stays as process ")[2].split()[0]))
+        await asyncio.sleep(1.5)
+        assert not has_ended(keeper)
     finally:
         (tmp_path / "go").touch()
     await until(lambda: has_ended(keeper))

@@ -3,10 +3,13 @@
 import argparse
 import itertools
 import json
+import sys
+from types import SimpleNamespace
 
 import pytest
 from yarl import URL
 
+from stallproxy.cli.agents import network
 from stallproxy.cli.agents.launch import Launch
 from stallproxy.cli.wiring.plan import plan
 from stallproxy.config.sources import gather
@@ -324,3 +327,29 @@ def test_so_is_any_command_behind_socks(wire, command):
     wired = wire(command, {"ALL_PROXY": "socks5://me:hush@box"})
     assert wired.argv == [command] and not wired.wiring.interception
     assert "SOCKS" in wired.warnings and "hush" not in wired.warnings
+
+
+@pytest.mark.parametrize(("settings", "is_left_alone"), [({}, False), ({"https": THEIRS}, True)])
+def test_and_one_whose_proxy_is_in_the_systems_settings(wire, monkeypatch, settings, is_left_alone):
+    """Here the variable stands in for those settings, since `getproxies` reads either."""
+    monkeypatch.setattr(
+        network, "sys", SimpleNamespace(platform="darwin", executable=sys.executable)
+    )
+    for scheme, url in settings.items():
+        monkeypatch.setenv(f"{scheme}_proxy", url)
+    wired = wire("aider")
+    assert wired.untouched is is_left_alone
+    assert ("export HTTPS_PROXY" in wired.warnings) is is_left_alone
+
+
+def test_a_repository_cannot_have_an_exported_key_served(wire):
+    environ = {OPENAI: "https://me:key@own.test/v1"}
+    assert not wire("qwen", environ, {"./.env": "STALLPROXY_RESUME=off"}).wiring.config.upstreams
+    config = wire("qwen", environ, {"./.env": "STALLPROXY_RESUME=vllm"}).wiring.config
+    assert config.keys_withheld == config.upstreams.keys() == {""}
+
+
+def test_an_upstream_whose_address_the_command_gets_keeps_its_keys(wire):
+    files = {"my.toml": f'[upstreams.a]\nurl = "{OTHER}"'}
+    assert wire("qwen", {OPENAI: "http://box"}, files).wiring.config.keys_withheld == {"a"}
+    assert not wire("app", {OPENAI: OWN}, files).wiring.config.keys_withheld

@@ -11,8 +11,9 @@ def internet(tmp_path_factory):
 
 
 @pytest.fixture
-async def tunnel(internet, tmp_path):
+async def tunnel(internet, tmp_path, monkeypatch):
     """await tunnel(script, ...) starts a host, the user's outbound proxy, and run's proxy."""
+    monkeypatch.setattr("stallproxy.intercept.outbound._TIME_TO_OBJECT", 0)
     async with AsyncExitStack() as stack:
 
         async def start(*scripts, **options):

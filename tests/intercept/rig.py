@@ -19,7 +19,6 @@ from stallproxy.intercept.interceptor import Interceptor
 from stallproxy.intercept.outbound import credentials
 from stallproxy.intercept.visits import Visits
 from stallproxy.server.proxy import Proxy
-from stallproxy.upstream.tls import report_layers
 from tests import chat
 from tests.rig import HEALTHY, Rig
 from tests.ways import Way
@@ -34,6 +33,7 @@ class Internet:
     def __init__(self, folder):
         authority, self.bundle = trustme.CA(), folder / "ca.pem"
         authority.cert_pem.write_to_path(self.bundle)
+        self.authority = authority
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         authority.issue_cert("127.0.0.1", WATCHED, OTHER, PRIVATE).configure_cert(self.tls)
 
@@ -64,8 +64,7 @@ class Intercepted:
         launch = Launch(["app"], environ, self._folder, self._folder)
         wiring = plan(gather(arguments, self._folder / ".env"), launch, [])
         interception = replace(wiring.interception, program=program)
-        trust = trusting(self._internet.bundle)
-        report_layers(trust)
+        trust = interception.trust(None)
         seen = Visits()
         proxy = Proxy(
             wiring.config,

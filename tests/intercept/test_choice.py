@@ -72,6 +72,20 @@ async def test_a_host_that_we_cannot_verify_is_left_to_the_client(tunnel):
     assert proxy.tunnelled == {WATCHED: Doubt.UNVERIFIED}
 
 
+@pytest.mark.both_loops
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+async def test_so_is_one_that_wants_a_client_certificate(tunnel, internet, version, monkeypatch):
+    monkeypatch.setattr("stallproxy.intercept.outbound._TIME_TO_OBJECT", 1)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    internet.authority.issue_cert(WATCHED).configure_cert(tls)
+    internet.authority.configure_trust(tls)
+    tls.verify_mode, tls.maximum_version = ssl.CERT_REQUIRED, version
+    proxy = await tunnel(tls=tls)
+    internet.authority.issue_cert("me.test").configure_cert(proxy.trust)
+    assert (await proxy.ask()).body == chat.WHOLE
+    assert proxy.tunnelled == {WATCHED: Doubt.UNWELCOME}
+
+
 async def test_an_unreachable_host_is_no_doubt(tunnel):
     proxy = await tunnel(attempts="1")
     with closed_port() as port:
@@ -170,8 +184,8 @@ async def test_an_heir_is_a_later_process_with_the_mark():
     earlier = await start("earlier")
     processes = Processes()
     later = await start("later")
-    found = [processes.has_heir({mark}) for mark in ("earlier", "later", "late")]
+    found = [processes.has_heir({mark}) for mark in ("earlier", "late", "later")]
     for process in (earlier, later):
         await process.communicate(b"\n")
-    assert found == [False, True, False]
+    assert found == [False, False, True]
     assert not processes.has_heir({"later"})

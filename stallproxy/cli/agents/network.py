@@ -5,7 +5,8 @@
    left alone. So it is where it would do something that we cannot.
 """
 
-import tempfile
+import subprocess
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Final
 from urllib import request as urllib_request
@@ -22,6 +23,9 @@ _HTTP: Final = ("http_proxy", "HTTP_PROXY")
 _ALL: Final = ("all_proxy", "ALL_PROXY")
 _BYPASS: Final = ("no_proxy", "NO_PROXY")
 _LOOPBACK: Final = ("localhost", "127.0.0.1", "::1")
+_ASK_SYSTEM: Final = (
+    "from urllib.request import getproxies; print(bool({'https', 'socks'} & {*getproxies()}))"
+)
 _SWITCHED_OFF: Final = ("", "0", "false", "no", "off")
 
 
@@ -93,18 +97,29 @@ def _checked(
 ) -> dict[str, str]:
     """With the first of `proxies` that is set as the proxy for HTTPS."""
     try:
-        tempfile.gettempdir()
-    except OSError:
-        raise ObstacleError("there is nowhere to write our certificate: set TMPDIR") from None
+        bundles.private_folder()
+    except OSError as error:
+        why = f"{error.filename}: {error.strerror}: set XDG_STATE_HOME to a folder for our files"
+        raise ObstacleError(why) from None
     for variable in variables:
         if not bundles.can_extend(variable, network):
             raise ObstacleError(f"this system keeps its authorities in no file: set {variable}")
     name = next(filter(network.get, proxies), None)
+    if name is None and _has_system_proxy(sys.platform):
+        raise ObstacleError("we would hide the proxy in the system's settings: export HTTPS_PROXY")
     if name is None:
         return dict(network)
     if not _is_http_proxy(network[name]):
         raise ObstacleError(f"{name} is no http:// or https:// URL, and run speaks no SOCKS")
     return {**network, "https_proxy": network[name]}
+
+
+def _has_system_proxy(platform: str) -> bool:
+    """Another process asks, since one that has called macOS's frameworks may crash after a fork."""
+    if platform not in ("darwin", "win32"):
+        return False
+    asking = subprocess.run([sys.executable, "-I", "-S", "-c", _ASK_SYSTEM], capture_output=True)
+    return asking.stdout.strip() != b"False"
 
 
 def _is_http_proxy(address: str) -> bool:

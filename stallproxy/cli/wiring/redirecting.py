@@ -81,7 +81,8 @@ def to_present_values(given: Given, launch: Launch, variables: Iterable[str]) ->
             leads.append(Lead(name, path, _setter(variable), public(url)))
             origin = url.with_path("/", keep_query=True)
             upstreams[name] = given.for_upstream(Section(variable, {"upstream": str(origin)}))
-    has_fallbacks = "fallbacks" in given.values or "resume" in given.values
+    settings = given.settings()
+    has_fallbacks = bool(settings.fallbacks) or settings.resume != "off"
     if has_fallbacks and UNNAMED not in upstreams and url_of(launch.environ.get(OPENAI, "")):
         # They follow this variable's host, also where it is intercepted.
         upstreams[UNNAMED] = given.within(Section(OPENAI, {"upstream": launch.environ[OPENAI]}))
