@@ -4,11 +4,12 @@ import heapq
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from random import Random
 from typing import Any, Final, NamedTuple
 
+from msgspec.structs import replace
 from yarl import URL
 
 from stallproxy.config.policy import Policy

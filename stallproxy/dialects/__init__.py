@@ -56,15 +56,19 @@ def dialect_for_path(path: str) -> type[Dialect]:
 
 def dialect_for_media_type(media_type: str, expected: type[Dialect]) -> type[Dialect] | None:
     """None if a reply of this type is no stream."""
+    if media_type in expected.media_types:
+        return expected
     anywhere = (dialect for dialect in DIALECTS if not dialect.paths)
-    return next((each for each in (expected, *anywhere) if media_type in each.media_types), None)
+    return next((each for each in anywhere if media_type in each.media_types), None)
 
 
 def dialect_for_first_frame(data: bytes, expected: type[Dialect]) -> type[Dialect]:
     """The path's dialect stands unless the frame plainly belongs to another."""
     first = decode_object(data) or {}
+    if expected.claims(first):
+        return expected
     alike = (dialect for dialect in _ALL if dialect.framing is expected.framing)
-    return next((each for each in (expected, *alike) if each.claims(first)), expected)
+    return next((each for each in alike if each.claims(first)), expected)
 
 
 def read_request(

@@ -77,6 +77,10 @@ class SSEFramer(Framer):
             and _CR not in data
         ):
             return [data]  # the usual read: exactly one frame
+        if not pending and _is_plain(data):
+            *whole, rest = data.split(b"\n\n")
+            pending += rest
+            return [frame + b"\n\n" for frame in whole]
         scanned = max(len(pending) - _LOOK_BACK, 0)
         pending += data
         frames, start = [], 0
@@ -103,6 +107,11 @@ class SSEFramer(Framer):
     @staticmethod
     def missing_end(remainder: bytes) -> bytes:
         return b"\n" if remainder.endswith((b"\n", b"\n\r")) else b"\n\n"
+
+
+def _is_plain(data: bytes) -> bool:
+    """Whether two line feeds are all that ends a frame here, and no blank line is left over."""
+    return _CR not in data and not data.startswith(b"\n") and b"\n\n\n" not in data
 
 
 class EventStreamFramer(Framer):

@@ -47,6 +47,9 @@ class LoopDetector:
             self.blanks += len(text)
         else:
             self.blanks = len(text) - len(text.rstrip())
+        if len(self._pending) + len(text) < BLOCK and not self.cycle:
+            self._pending += text  # this is the usual piece
+            return
         start = 0
         while (end := start + BLOCK - len(self._pending)) <= len(text):
             self._add(text[start:end])

@@ -1,10 +1,10 @@
 """Telling what a reply is from its head and, where that is not enough, its first bytes."""
 
 from codecs import BOM_UTF8
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Final, NamedTuple
 
+import msgspec
 from multidict import CIMultiDict
 
 from stallproxy.dialects import dialect_for_media_type
@@ -21,8 +21,7 @@ _ANSWERS: Final = ("choices", "content", "candidates", "response")
 _HTML_STARTS: Final = (b"<!doctype", b"<html")
 
 
-@dataclass(frozen=True, slots=True)
-class Head:
+class Head(msgspec.Struct, frozen=True):
     status: int
     reason: str
     headers: CIMultiDict[str]

@@ -7,8 +7,10 @@
 A state never changes its attempt. It returns what it found: the next state, an ending, or None.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Final, TypeAlias
+
+import msgspec
 
 from stallproxy.config.policy import Policy
 from stallproxy.dialects.base import Dialect, Frame
@@ -36,8 +38,7 @@ _FRAME_OVERHEAD: Final = 128
 """The memory that a frame takes beyond its bytes."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Context:
+class Context(msgspec.Struct, frozen=True, kw_only=True):
     """What every state of one attempt reads the body by."""
 
     route: Route

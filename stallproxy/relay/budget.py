@@ -52,4 +52,5 @@ class Claims:
 
     def end(self) -> None:
         for claim in self._claims:
-            claim.resize(0)
+            if claim.size:
+                claim.resize(0)

@@ -55,7 +55,8 @@ class Hold:
         ready: list[Frame] = []
         for frame in frames:
             if self._given_up or not self._waits(frame):
-                ready += self._take()
+                if self._last:
+                    ready += self._take()
                 ready.append(frame)
             else:
                 self._add(frame)

@@ -1,10 +1,11 @@
 """The client's side of a relay: what it has seen, what is held back from it, and its error."""
 
 from codecs import BOM_UTF8
-from dataclasses import replace
 from http.client import responses
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Final, NamedTuple
 
+from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from stallproxy.config.policy import Policy
@@ -20,6 +21,8 @@ from stallproxy.relay.endings import Ending, Fault
 from stallproxy.relay.heartbeats import Heartbeats
 from stallproxy.relay.hold import Hold
 from stallproxy.relay.io import IO
+
+_RAW: Final = attrgetter("raw")
 
 
 class Joint(NamedTuple):
@@ -138,7 +141,7 @@ class Reply:
         """A whole stream, as a client that had seen nothing would get it."""
         if self._policy.mirror_reasoning:
             frames = [mirrored(frame) for frame in frames]
-        return _unsized(head), b"".join([frame.raw for frame in frames])
+        return _unsized(head), b"".join(map(_RAW, frames))
 
     # The leader's frames
 
@@ -172,7 +175,7 @@ class Reply:
 
     def _send(self, frames: list[Frame], now: float) -> None:
         seen = self.seen
-        data = b"".join([frame.raw for frame in frames])
+        data = b"".join(map(_RAW, frames))
         if seen.highest is Kind.KEEPALIVE:
             self.start_stream(now)
             if self._has_beaten:

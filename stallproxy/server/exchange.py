@@ -123,6 +123,7 @@ class Exchange:
             self.recording.log_signature()
         if not self._shared.kept.is_empty and self._serve_kept():
             return
+        now = clock.now()
         relay = self._relay = self.recording.relay = Relay(
             self,
             request_id=self.recording.request_id,
@@ -132,11 +133,11 @@ class Exchange:
             routes=list(routes),
             claims=self._claims,
             random=_RANDOM,
-            now=clock.now(),
+            now=now,
         )
         self.writer.peer.on_paused = lambda paused: self._tell(relay.on_client_paused, paused)
         # The first deadlines each come sooner than the last, and each would set the timer anew.
-        self._timer.fire_by(clock.now() + _FIRST_LOOK)
+        self._timer.fire_by(now + _FIRST_LOOK)
         self._tell(relay.on_start)
         await self._done
 

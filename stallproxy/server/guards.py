@@ -30,9 +30,9 @@ class RejectedError(Exception):
 
 def check_host(headers: MultiMapping[str], settings: Settings) -> None:
     """A web page can point its own name at 127.0.0.1, but it cannot hide that name."""
-    if "Host" not in headers or not is_loopback(settings.host):
+    if "Host" not in headers or _is_ours(headers["Host"], settings.allowed_hosts or ()):
         return
-    if not _is_ours(headers["Host"], settings.allowed_hosts or ()):
+    if is_loopback(settings.host):
         message = "the request's Host is not this machine's: add it to allowed_hosts if it is yours"
         raise RejectedError(403, "forbidden", message)
 

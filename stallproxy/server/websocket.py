@@ -3,12 +3,12 @@
 import asyncio
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from time import time
 from typing import Any, Final
 
 import aiohttp
 from aiohttp import web
+from msgspec.structs import replace
 
 from stallproxy.dialects.clients import client_for
 from stallproxy.dialects.shape import Head

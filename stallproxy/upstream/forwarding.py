@@ -59,9 +59,11 @@ def encoding_of(headers: MultiMapping[str]) -> str:
 
 def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
     kept = CIMultiDict(headers)
-    listed = ",".join(kept.getall("Connection", ())).split(",")
-    for name in (*_HOP_BY_HOP, *listed):
-        kept.popall(name.strip(), None)
+    for listed in kept.popall("Connection", ()):
+        for name in listed.split(","):
+            kept.popall(name.strip(), None)
+    for name in _HOP_BY_HOP.intersection(map(str.lower, kept)):
+        del kept[name]
     return kept
 
 

@@ -4,10 +4,10 @@ The client would resolve them against the proxy, where the same path may lead to
 and it would take its key there.
 """
 
-from dataclasses import dataclass
 from typing import Final
 from urllib.parse import urljoin, urlsplit
 
+import msgspec
 from yarl import URL
 
 from stallproxy.config.addresses import same_origin
@@ -19,8 +19,7 @@ _ADDRESSES: Final = ("Location", "Content-Location")
 _NAMES_A_HOST: Final = ("//", "/\\")
 
 
-@dataclass(frozen=True, slots=True)
-class Mount:
+class Mount(msgspec.Struct, frozen=True):
     """Where an upstream stands among the proxy's paths."""
 
     upstream: Upstream

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Final
 from urllib.parse import quote, unquote_plus
 
+import msgspec
 from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
@@ -34,8 +35,7 @@ _MODEL_IN_PATH: Final = re.compile(
 )
 
 
-@dataclass(slots=True, kw_only=True)
-class Incoming:
+class Incoming(msgspec.Struct, kw_only=True):
     """The client's request, read and checked."""
 
     method: str
@@ -52,8 +52,7 @@ class Incoming:
         return inflate_start(self.body, forwarding.encoding_of(self.headers), sys.maxsize)
 
 
-@dataclass(frozen=True, slots=True)
-class Outgoing:
+class Outgoing(msgspec.Struct, frozen=True):
     method: str
     url: URL
     headers: CIMultiDict[str]
