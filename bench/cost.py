@@ -132,6 +132,8 @@ async def measure(
             "Idle memory, MiB": idle / 1024,
             "Start to first request served, s": start,
         }
+        await bench.lengthen(100_000)
+        figures["Memory after 100,000 characters, KiB"] = (proxy.memory_kib - idle) / streams
         for label, size, times in (("2 KB", 2000, 100), ("1 MB", 10**6, 20)):
             waits = [await first_token(bench, at, size, times) for at in (port, bench.port)]
             figures[f"Added before the first token, {label}, ms"] = (waits[0] - waits[1]) * 1000

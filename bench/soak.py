@@ -39,7 +39,10 @@ REAL_FAULTS = [name for name in FAULTS if name not in ("healthy", "slow", "long-
 @cache
 def sample_of(dialect: str, large: bool) -> Sample:
     """A large answer is more than the sockets hold, so a slow reader stops the proxy's reading."""
-    return SAMPLES[dialect](["x" * 50_000] * 100 if large and dialect != "agui_protobuf" else WORDS)
+    if not large or dialect == "agui_protobuf":
+        return SAMPLES[dialect](WORDS)
+    rng = random.Random(0)  # one letter repeated would be a loop
+    return SAMPLES[dialect]([rng.randbytes(25_000).hex() for _ in range(100)])
 
 
 @dataclass

@@ -5,6 +5,7 @@ Each event carries the moment at which it was sent. Both ends are in one process
 
 import asyncio
 import re
+import secrets
 from ssl import SSLContext
 from time import perf_counter
 from typing import Any, cast
@@ -161,6 +162,17 @@ class Bench:
             await asyncio.sleep(0.001)
         await self.received(total)
         return total
+
+    async def lengthen(self, characters: int) -> None:
+        """Send that much more text on each stream. It never repeats, so it is no loop."""
+        usual = self.event
+        for _ in range(characters // 1000):
+            self.event = usual.replace(b">", b">" + secrets.token_hex(500).encode())
+            self.delays.clear()
+            for stream in self.streams:
+                stream.emit()
+            await self.received(len(self.streams))
+        self.event = usual
 
     async def ask_in_turn(self, port: int, count: int) -> None:
         """That many requests on one connection. Each gets a whole short stream at once."""
