@@ -94,7 +94,7 @@ async def test_an_observed_stream_would_have_been_cut(rig, visit):
 
 
 async def test_a_loop_is_not_healthy_content(rig, visit):
-    proxy = await rig([head(), *[say("Again. " * 99), 0.2] * 40])
+    proxy = await rig([head(), *[say("Again. " * 99), 0.2] * 40], loop_limit="32KiB")
     page = await visit(proxy)
     async with proxy.open():
         await expect(page.locator("#streams .story .warn")).to_contain_text("repeating itself")

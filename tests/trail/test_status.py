@@ -26,7 +26,7 @@ STALL = [head(), say("a"), Then.FREEZE]
     ],
 )
 async def test_open_streams(rig, script, phase, limit):
-    proxy = await rig(script, gap_timeout="9s", attempts=2, backoff="1h")
+    proxy = await rig(script, gap_timeout="9s", attempts=2, backoff="1h", loop_limit="32KiB")
     asking, listed = asyncio.create_task(proxy.ask()), []
     async with asyncio.timeout(4):
         while [each["phase"] for each in listed] != [phase]:
