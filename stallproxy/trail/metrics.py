@@ -17,6 +17,7 @@ from stallproxy.trail.record import SERVED, Outcome, Record, Try
 
 MEDIA_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 MAX_MODELS: Final = 50
+_BATCH: Final = 32
 _SUCCESSES: Final = (Outcome.OK, Outcome.RECOVERED)
 _SECONDS: Final = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640, 1280)
 _GEN_AI: Final = ("gen_ai_request_model", "gen_ai_operation_name", "gen_ai_provider_name")
@@ -40,6 +41,7 @@ class Metrics(Collector):
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self._gauges = gauges
         self._models: set[str] = set()
+        self._uncounted: list[Record] = []
         self._registry = prometheus.CollectorRegistry()
         self._registry.register(self)
         prometheus.ProcessCollector(registry=self._registry)
@@ -78,17 +80,13 @@ class Metrics(Collector):
             self._backups(result)
 
     def add(self, record: Record) -> None:
-        self._requests(record.outcome).inc()
-        for each in record.tries:
-            self._count_attempt(each)
-        labels = (self._model(record), operation_of(record), provider_of(record))
-        if record.output_tokens is not None:
-            self._tokens(*labels, "output").observe(record.output_tokens)
-        # A kept answer took no time upstream, and a WebSocket lasts as long as its client likes.
-        if record.restart != SERVED and record.status != HTTPStatus.SWITCHING_PROTOCOLS:
-            self._time(record, labels)
+        """Counting many in a row costs half as much, and a scrape catches up first."""
+        self._uncounted.append(record)
+        if len(self._uncounted) >= _BATCH:
+            self._catch_up()
 
     def text(self) -> bytes:
+        self._catch_up()
         return prometheus.generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
@@ -100,6 +98,22 @@ class Metrics(Collector):
         for sink, count in now.dropped.items():
             dropped.add_metric([sink], count)
         yield dropped
+
+    def _catch_up(self) -> None:
+        records, self._uncounted = self._uncounted, []
+        for record in records:
+            self._count(record)
+
+    def _count(self, record: Record) -> None:
+        self._requests(record.outcome).inc()
+        for each in record.tries:
+            self._count_attempt(each)
+        labels = (self._model(record), operation_of(record), provider_of(record))
+        if record.output_tokens is not None:
+            self._tokens(*labels, "output").observe(record.output_tokens)
+        # A kept answer took no time upstream, and a WebSocket lasts as long as its client likes.
+        if record.restart != SERVED and record.status != HTTPStatus.SWITCHING_PROTOCOLS:
+            self._time(record, labels)
 
     def _count_attempt(self, attempt: Try) -> None:
         if attempt.fault:
