@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["stallproxy"]):
     from stallproxy.config.settings import Settings
     from stallproxy.dialects import eventstream
     from stallproxy.dialects.arguments import Arguments
-    from stallproxy.dialects.base import Dialect, Failure, Frame, Framing, Seen
+    from stallproxy.dialects.base import Dialect, ErrorReport, Frame, Framing, Seen
     from stallproxy.dialects.bedrock import Bedrock
     from stallproxy.dialects.chat.chunks import mirrored
     from stallproxy.dialects.chat.resume import Overlap, Transcript
@@ -123,7 +123,7 @@ def check_stream(dialect: type[Dialect], size: int, data: bytes) -> None:
             assert SSEFramer.data(frame.raw) == _data_by_the_book(frame.raw)
     seen.dialect.heartbeat(seen)
     seen.dialect.token_limit_frames(seen)
-    seen.dialect.error_frames(Failure("stalled", 504, "message", "id"), seen)
+    seen.dialect.error_frames(ErrorReport("stalled", 504, "message", "id"), seen)
     if seen.dialect.splices:
         splice = Splice(seen.identity, after_reasoning=True, overlap=Overlap("A b", " "))
         transcript = Transcript("prefix", lambda size: True)

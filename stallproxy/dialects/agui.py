@@ -5,7 +5,8 @@ from typing import Any, Final
 
 import msgspec
 
-from stallproxy.dialects.base import Failure, Kind, Seen, Stage
+from stallproxy.dialects.base import ErrorReport, Seen
+from stallproxy.dialects.kinds import Kind, Stage
 from stallproxy.dialects.payload import Decoder, as_text, sse
 from stallproxy.dialects.plain import Plain
 from stallproxy.dialects.request import Body, Request
@@ -69,6 +70,6 @@ class AGUI(Plain):
         return self._content(Kind.OTHER, event.delta or event.tool_call_name or event.content)
 
     @classmethod
-    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
-        code = f"upstream_{failure.fault.removeprefix('upstream_')}"
-        return sse({"type": "RUN_ERROR", "message": failure.message, "code": code})
+    def error_frames(cls, report: ErrorReport, seen: Seen) -> bytes:
+        code = f"upstream_{report.fault.removeprefix('upstream_')}"
+        return sse({"type": "RUN_ERROR", "message": report.message, "code": code})

@@ -1,6 +1,6 @@
 """AG-UI in protobuf: watched by its bytes alone, and never written into."""
 
-from stallproxy.dialects.base import Failure, Framing, Seen
+from stallproxy.dialects.base import ErrorReport, Framing, Seen
 from stallproxy.dialects.plain import Plain
 
 
@@ -14,5 +14,5 @@ class AGUIProtobuf(Plain):
         return b""
 
     @classmethod
-    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
+    def error_frames(cls, report: ErrorReport, seen: Seen) -> bytes:
         return b""

@@ -6,7 +6,9 @@ from typing import Any, ClassVar, Final, NamedTuple
 import msgspec
 
 from stallproxy.dialects.arguments import Arguments
-from stallproxy.dialects.base import Dialect, Failure, Flaw, Kind, Seen, Stage
+from stallproxy.dialects.base import Dialect, ErrorReport, Seen
+from stallproxy.dialects.finishes import Flaw
+from stallproxy.dialects.kinds import Kind, Stage
 from stallproxy.dialects.payload import (
     Decoder,
     as_count,
@@ -169,14 +171,14 @@ class Anthropic(Dialect):
         return sse({"type": "ping"}, "ping")
 
     @classmethod
-    def error_body(cls, failure: Failure) -> dict[str, Any]:
+    def error_body(cls, report: ErrorReport) -> dict[str, Any]:
         # Claude Code gives an HTTP error three tries if it says overloaded, and else eleven.
-        return _error(failure, "api_error")
+        return _error(report, "api_error")
 
     @classmethod
-    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
+    def error_frames(cls, report: ErrorReport, seen: Seen) -> bytes:
         # Without the `event:` line, the SDKs drop it silently.
-        return sse(_error(failure, "overloaded_error"), "error")
+        return sse(_error(report, "overloaded_error"), "error")
 
     @classmethod
     def token_limit_frames(cls, seen: Seen) -> bytes:
@@ -215,9 +217,9 @@ class ClaudeOnVertex(Anthropic):
         return model_in_path(path)
 
 
-def _error(failure: Failure, if_transient: str) -> dict[str, Any]:
-    name = "invalid_request_error" if failure.is_lasting else if_transient
-    return {"type": "error", "error": failure.over({"type": name})}
+def _error(report: ErrorReport, if_transient: str) -> dict[str, Any]:
+    name = "invalid_request_error" if report.is_lasting else if_transient
+    return {"type": "error", "error": report.over({"type": name})}
 
 
 def _reminders_in(content: object, reminder: str) -> int:

@@ -6,13 +6,23 @@ what the client has `Seen`, which lags what was read whenever frames are held ba
 
 import math
 from dataclasses import dataclass
-from enum import Enum, IntEnum, auto
+from enum import Enum, auto
 from typing import Any, ClassVar, Final
 
 import msgspec
 
 from stallproxy.dialects.arguments import Arguments
 from stallproxy.dialects.clients import UNKNOWN_CLIENT, ClientTraits
+from stallproxy.dialects.finishes import (
+    ANSWER_EXPECTED,
+    BUDGETS_AND_FILTERS,
+    FAILURES,
+    KNOWN_TO_CLIENTS,
+    STOPS,
+    Flaw,
+    Stop,
+)
+from stallproxy.dialects.kinds import Kind, Stage
 from stallproxy.dialects.loops import LoopDetector
 from stallproxy.dialects.payload import as_count, as_text, decode_object, dig, encode, sse
 from stallproxy.dialects.request import Body, Request
@@ -21,80 +31,6 @@ MAX_CHOICES_FOLLOWED: Final = 16
 """Further choices are not watched for loops, so that an upstream cannot fill the memory."""
 
 
-class Kind(IntEnum):
-    """What a frame carries, ordered by how hard it is to take back. Content starts at REASONING."""
-
-    FALSE_END = auto()
-    """Clients would stop reading at it, though the answer is not finished. It never goes out."""
-    PREFILL = auto()
-    """A server has got further with the prompt. It goes out at once, and forbids no retry."""
-    KEEPALIVE = auto()
-    STRUCTURE = auto()
-    """Role chunks, lifecycle events, the bare start of a block, finish reasons, usage."""
-    HIDDEN_WORK = auto()
-    """It has no content, but shows that the model has got further with thoughts that it hides."""
-    REASONING = auto()
-    SEALED_REASONING = auto()
-    """Signed or encrypted, so it cannot be mixed with another attempt's."""
-    TEXT = auto()
-    OTHER = auto()
-    """Audio, images, refusals, and whatever could not be read: doubt favours the upstream."""
-    TOOL = auto()
-
-
-class Stage(IntEnum):
-    OPEN = auto()
-    CLOSING = auto()
-    """Some of the choices have finished."""
-    SUSPECT = auto()
-    """It would close an answer that looks broken. Only a frame has this stage, never a reader."""
-    FINISHED = auto()
-    """The answer is whole as it stands."""
-    ENDED = auto()
-    """The event has come after which clients listen no more."""
-    FAILED = auto()
-    """That event is an error."""
-
-
-class Stop(Enum):
-    """What a finish reason says about an answer with nothing in it."""
-
-    UNEXPLAINED = auto()
-    """No reason, or one that promises content."""
-    PLAIN = auto()
-    DELIBERATE = auto()
-    """A spent budget, a filter, a refusal, or a reason that nobody knows."""
-
-
-class Flaw(Enum):
-    """What is wrong with an answer that calls itself finished."""
-
-    FAILED_FINISH = auto()
-    OPEN_ARGUMENTS = auto()
-    BEGUN_AGAIN = auto()
-    ONLY_REASONING = auto()
-    NO_FINISH_REASON = auto()
-    """It counts only for a model that is known to give one."""
-
-
-# Gateways pass on each other's finish reasons, so these tables serve every dialect.
-_STOPS: Final = {
-    **dict.fromkeys(("stop", "eos", "end_turn", "stop_sequence", "completed"), Stop.PLAIN),
-    **dict.fromkeys(("", "tool_calls", "function_call", "tool_use"), Stop.UNEXPLAINED),
-}
-_BUDGETS_AND_FILTERS: Final = (
-    *("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"),
-    *("content_filter", "refusal", "safety", "recitation", "prohibited_content"),
-)
-_FAILURES: Final = (
-    *("error", "abort", "aborted", "insufficient_system_resource", "network_error"),
-    *("malformed_function_call", "malformed_response", "unexpected_tool_call"),
-    *("malformed_model_output", "malformed_tool_use", "schema_enforcement_failed"),
-)
-_KNOWN_TO_CLIENTS: Final = ("schema_enforcement_failed",)
-"""Failures that clients have words for, so that no error need be added."""
-# Not after `stop_sequence`, and not in Responses: healthy answers end in reasoning there.
-_ANSWER_EXPECTED: Final = ("end_turn", "repetition")
 NOTES: Final = frozenset(
     {"ping", "keepalive", "keep_alive", "keep-alive", "heartbeat", "{}"}
     | {"response.keep_alive", "response.metadata", "response.compaction.compacting"}
@@ -154,7 +90,7 @@ class Seen:
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class ErrorReport:
     """An error of the proxy's own, before it is put into a dialect."""
 
     fault: str
@@ -312,13 +248,13 @@ class Dialect:
         if self.arguments.are_open and not (spent or self._was_stopped):
             return Flaw.OPEN_ARGUMENTS
         only_reasoned = highest in (Kind.REASONING, Kind.SEALED_REASONING)
-        if only_reasoned and self.finish_reason in _ANSWER_EXPECTED:
+        if only_reasoned and self.finish_reason in ANSWER_EXPECTED:
             return Flaw.ONLY_REASONING
         return None
 
     def clients_know(self, failed_finish: str) -> bool:
         """Whether they report this finish reason by themselves."""
-        return self.relays_failed_finish or failed_finish in _KNOWN_TO_CLIENTS
+        return self.relays_failed_finish or failed_finish in KNOWN_TO_CLIENTS
 
     def awaits_usage(self, highest: Kind) -> bool:
         """Whether the token count that may follow the finish could still show a flaw."""
@@ -363,11 +299,11 @@ class Dialect:
         """`native` is the provider's reason, where a gateway gives it beside its own."""
         self.finish_reason = reason or None
         names = [str(each).rpartition(":")[2].strip().lower() for each in (reason, native)]
-        self.stop = _STOPS.get(names[0], Stop.DELIBERATE)
+        self.stop = STOPS.get(names[0], Stop.DELIBERATE)
         self.failed_finishes.pop(choice, None)
-        if failure := next((name for name in names if name in _FAILURES), None):
-            self.failed_finishes[choice] = failure
-        self._was_stopped |= self.stop is Stop.DELIBERATE or names[1] in _BUDGETS_AND_FILTERS
+        if failing := next((name for name in names if name in FAILURES), None):
+            self.failed_finishes[choice] = failing
+        self._was_stopped |= self.stop is Stop.DELIBERATE or names[1] in BUDGETS_AND_FILTERS
 
     def _move_to(self, stage: Stage) -> None:
         if self.stage < Stage.ENDED:
@@ -396,18 +332,18 @@ class Dialect:
         return seen.client.comment
 
     @classmethod
-    def error_body(cls, failure: Failure) -> dict[str, Any]:
+    def error_body(cls, report: ErrorReport) -> dict[str, Any]:
         """The JSON of an HTTP error."""
-        name = "invalid_request_error" if failure.is_lasting else "server_error"
-        error = failure.over(
-            {"message": "", "type": name, "param": None, "code": str(failure.status)}
+        name = "invalid_request_error" if report.is_lasting else "server_error"
+        error = report.over(
+            {"message": "", "type": name, "param": None, "code": str(report.status)}
         )
-        ours = {"fault": failure.fault, "request_id": failure.request_id}
+        ours = {"fault": report.fault, "request_id": report.request_id}
         return {"error": error | {"stallproxy": ours}}
 
     @classmethod
-    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
-        return sse(cls.error_body(failure))
+    def error_frames(cls, report: ErrorReport, seen: Seen) -> bytes:
+        return sse(cls.error_body(report))
 
     @classmethod
     def token_limit_frames(cls, seen: Seen) -> bytes:

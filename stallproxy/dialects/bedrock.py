@@ -6,7 +6,9 @@ from typing import Any, ClassVar, Final
 
 from stallproxy.dialects import eventstream
 from stallproxy.dialects.anthropic import Anthropic
-from stallproxy.dialects.base import Dialect, Failure, Framing, Kind, Seen, Stage, Stop
+from stallproxy.dialects.base import Dialect, ErrorReport, Framing, Seen
+from stallproxy.dialects.finishes import Stop
+from stallproxy.dialects.kinds import Kind, Stage
 from stallproxy.dialects.payload import as_count, as_key, as_text, decode_object, dig, encode
 from stallproxy.dialects.request import Body
 
@@ -67,17 +69,17 @@ class _OnBedrock(Dialect):
         return eventstream.HEARTBEAT
 
     @classmethod
-    def error_body(cls, failure: Failure) -> dict[str, Any]:
-        name = "ValidationException" if failure.is_lasting else "ServiceUnavailableException"
-        return {"__type": name, "message": failure.message}
+    def error_body(cls, report: ErrorReport) -> dict[str, Any]:
+        name = "ValidationException" if report.is_lasting else "ServiceUnavailableException"
+        return {"__type": name, "message": report.message}
 
     @classmethod
-    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
+    def error_frames(cls, report: ErrorReport, seen: Seen) -> bytes:
         # boto3 raises only for the exceptions that the operation declares, and both declare these.
-        name = "validationException" if failure.is_lasting else "serviceUnavailableException"
+        name = "validationException" if report.is_lasting else "serviceUnavailableException"
         headers = {":exception-type": name, ":content-type": "application/json"}
         headers[":message-type"] = "exception"
-        return eventstream.message(headers, encode({"message": failure.message}))
+        return eventstream.message(headers, encode({"message": report.message}))
 
 
 class Bedrock(_OnBedrock):

@@ -69,6 +69,8 @@ _KNOWN: Final = {
     r"QwenCode/": ClientTraits("qwen", retries=True),
     r"kimi-code-cli/": ClientTraits("kimi", retries=True),
     r"pi/": ClientTraits("pi", retries=True),
+    # This is with a GitHub login. With a key of the user's, it calls itself OpenAI/JS.
+    r"copilot/": ClientTraits("copilot", retries=True),
     r"(Async)?(Azure)?OpenAI/Python": ClientTraits(
         "openai-python", keepalives=Keepalives.AFTER_CREATED
     ),

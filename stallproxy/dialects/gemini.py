@@ -5,8 +5,9 @@ from typing import Any, Final
 
 import msgspec
 
-from stallproxy.dialects.base import Dialect, Failure, Kind, Seen, Stage
+from stallproxy.dialects.base import Dialect, ErrorReport, Seen
 from stallproxy.dialects.framing import SSEFramer
+from stallproxy.dialects.kinds import Kind, Stage
 from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig, encode, has, sse
 from stallproxy.dialects.request import Body, model_in_path
 
@@ -113,15 +114,15 @@ class Gemini(Dialect):
         return b"\n"  # a comment crashes the Python client
 
     @classmethod
-    def error_body(cls, failure: Failure) -> dict[str, Any]:
-        status = "INVALID_ARGUMENT" if failure.is_lasting else "UNAVAILABLE"
-        return {"error": failure.over({"code": failure.status, "message": "", "status": status})}
+    def error_body(cls, report: ErrorReport) -> dict[str, Any]:
+        status = "INVALID_ARGUMENT" if report.is_lasting else "UNAVAILABLE"
+        return {"error": report.over({"code": report.status, "message": "", "status": status})}
 
     @classmethod
-    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
+    def error_frames(cls, report: ErrorReport, seen: Seen) -> bytes:
         # The Python client looks for `{"error":` at the very start of a frame. The Node client
         # skips such a frame, and Gemini CLI then takes half an answer for a whole one.
-        error = cls.error_body(failure if failure.is_lasting else replace(failure, status=503))
+        error = cls.error_body(report if report.is_lasting else replace(report, status=503))
         return sse(error) + encode(error)
 
 

@@ -4,7 +4,8 @@ from typing import Any, Final
 
 import msgspec
 
-from stallproxy.dialects.base import Dialect, Failure, Framing, Kind, Seen
+from stallproxy.dialects.base import Dialect, ErrorReport, Framing, Seen
+from stallproxy.dialects.kinds import Kind
 from stallproxy.dialects.payload import Decoder, as_count, as_list, as_text, dig, encode
 from stallproxy.dialects.request import Body, Request
 
@@ -88,9 +89,9 @@ class Ollama(Dialect):
         return b" "  # it joins the next line; a blank line crashes the Python client
 
     @classmethod
-    def error_body(cls, failure: Failure) -> dict[str, Any]:
-        return {"error": failure.message}
+    def error_body(cls, report: ErrorReport) -> dict[str, Any]:
+        return {"error": report.message}
 
     @classmethod
-    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
-        return encode(cls.error_body(failure)) + b"\n"
+    def error_frames(cls, report: ErrorReport, seen: Seen) -> bytes:
+        return encode(cls.error_body(report)) + b"\n"

@@ -1,6 +1,7 @@
 """Any other server-sent events: every event is content, and a clean end is a success."""
 
-from stallproxy.dialects.base import Dialect, Failure, Kind, Seen
+from stallproxy.dialects.base import Dialect, ErrorReport, Seen
+from stallproxy.dialects.kinds import Kind
 from stallproxy.dialects.payload import sse
 from stallproxy.dialects.request import Body
 
@@ -22,5 +23,5 @@ class Plain(Dialect):
         return Kind.OTHER
 
     @classmethod
-    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
-        return sse(cls.error_body(failure), event="error")
+    def error_frames(cls, report: ErrorReport, seen: Seen) -> bytes:
+        return sse(cls.error_body(report), event="error")

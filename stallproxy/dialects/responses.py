@@ -6,9 +6,10 @@ from typing import Any, Final
 import msgspec
 
 from stallproxy.dialects.arguments import Arguments
-from stallproxy.dialects.base import NOTES, Dialect, Failure, Kind, Seen, Stage
+from stallproxy.dialects.base import NOTES, Dialect, ErrorReport, Seen
 from stallproxy.dialects.clients import Keepalives
 from stallproxy.dialects.errors import error_in
+from stallproxy.dialects.kinds import Kind, Stage
 from stallproxy.dialects.payload import (
     Decoder,
     as_count,
@@ -189,16 +190,16 @@ class Responses(Dialect):
         return sse({"type": "keepalive", "sequence_number": seen.position or 0}, "keepalive")
 
     @classmethod
-    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
+    def error_frames(cls, report: ErrorReport, seen: Seen) -> bytes:
         # The openai SDKs raise on the nested error, the AI SDK reads the flat one, and Codex
         # acts only on `response.failed`.
         number = 0 if seen.position is None else seen.position + 1
-        nested = cls.error_body(failure)["error"]
-        nested["code"] = as_text(dig(failure.original, "code")) or nested["type"]
+        nested = cls.error_body(report)["error"]
+        nested["code"] = as_text(dig(report.original, "code")) or nested["type"]
         if _SPENT_PLAN in (nested["code"], nested["type"]):
             nested["code"] = seen.client.spent_plan_code or nested["code"]
-        error = {"code": nested["code"], "message": failure.message}
-        made_up = {"id": f"resp_{failure.request_id}", "created_at": int(time.time())}
+        error = {"code": nested["code"], "message": report.message}
+        made_up = {"id": f"resp_{report.request_id}", "created_at": int(time.time())}
         response = made_up | (seen.identity or {})
         response |= {"object": "response", "status": "failed", "output": [], "error": error}
         first = {"type": "error", "sequence_number": number, **error, "param": nested["param"]}

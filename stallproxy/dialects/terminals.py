@@ -4,7 +4,8 @@ from typing import Any, Final
 
 import msgspec
 
-from stallproxy.dialects.base import Failure, Kind, Seen, Stage
+from stallproxy.dialects.base import ErrorReport, Seen
+from stallproxy.dialects.kinds import Kind, Stage
 from stallproxy.dialects.payload import Decoder, as_text, dig, sse
 from stallproxy.dialects.plain import Plain
 
@@ -62,13 +63,13 @@ class Terminated(Plain):
         return self._content(Kind.OTHER, dig(event.delta, "message", "content", "text"))
 
     @classmethod
-    def error_frames(cls, failure: Failure, seen: Seen) -> bytes:
+    def error_frames(cls, report: ErrorReport, seen: Seen) -> bytes:
         row = dig(seen.identity, "row")
         if row == "message-start":  # Cohere's SDKs skip any other form
-            delta = {"finish_reason": "ERROR", "error": failure.message}
+            delta = {"finish_reason": "ERROR", "error": report.message}
             return sse({"type": "message-end", "delta": delta}, "message-end")
         named = {"event_type": "error"} if row == "interaction." else {}
-        return sse(named | cls.error_body(failure), "error")
+        return sse(named | cls.error_body(report), "error")
 
 
 class WorkersAI(Terminated):

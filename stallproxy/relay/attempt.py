@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from stallproxy.config.units import OFF
 from stallproxy.dialects import Continuation
-from stallproxy.dialects.base import Flaw, Frame
+from stallproxy.dialects.base import Frame
+from stallproxy.dialects.finishes import Flaw
 from stallproxy.dialects.loops import SHORTEST_LOOP
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.body import Body, Context, Document, Passthrough, Sniffing, Step, Streaming

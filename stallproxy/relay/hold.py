@@ -15,7 +15,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from stallproxy.config.settings import HoldMode
-from stallproxy.dialects.base import Frame, Kind, Stage
+from stallproxy.dialects.base import Frame
+from stallproxy.dialects.kinds import Kind, Stage
 
 
 class Hold:

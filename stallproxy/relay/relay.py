@@ -10,7 +10,8 @@ from typing import Final, Literal
 
 from stallproxy.config.policy import Policy
 from stallproxy.config.units import OFF, millis
-from stallproxy.dialects.base import Dialect, Failure, Stage
+from stallproxy.dialects.base import Dialect, ErrorReport
+from stallproxy.dialects.kinds import Stage
 from stallproxy.dialects.request import Request
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.attempt import Attempt, Role
@@ -378,7 +379,7 @@ class Relay:
         if self.reply.takes_token_limit(ending):
             self.reply.end_at_token_limit(now)
             return
-        failure = Failure(
+        report = ErrorReport(
             str(ending.fault),
             ending.status,
             self._explain(ending, now),
@@ -386,7 +387,7 @@ class Relay:
             ending.is_lasting,
             ending.original,
         )
-        self.reply.fail(failure, retry_advice(ending, self._request, len(self.attempts)), now)
+        self.reply.fail(report, retry_advice(ending, self._request, len(self.attempts)), now)
 
     def _explain(self, ending: Ending, now: float) -> str:
         attempt = self.attempts.leader

@@ -11,7 +11,8 @@ from multidict import CIMultiDict
 from stallproxy.config.policy import Policy
 from stallproxy.config.units import OFF
 from stallproxy.dialects import Continuation, Seam, Splice, Splicer, mirrored
-from stallproxy.dialects.base import Dialect, Failure, Frame, Kind, Seen, Stage
+from stallproxy.dialects.base import Dialect, ErrorReport, Frame, Seen
+from stallproxy.dialects.kinds import Kind, Stage
 from stallproxy.dialects.payload import encode
 from stallproxy.dialects.request import Request
 from stallproxy.dialects.shape import Head
@@ -63,7 +64,7 @@ class Reply:
         self.seam = Seam.UNSEEN if self.may_retry else None
         """None once nothing can be joined on."""
         self.head: Head | None = None
-        """Set once a status has left. From then on, a failure has to be a frame."""
+        """Set once a status has left. From then on, an error has to be a frame."""
         self.paused = False
         """The client is behind with its reading."""
         self.ended = False
@@ -293,11 +294,11 @@ class Reply:
         self.ended = self.failed = True
         self._io.abort(reset=reset)
 
-    def fail(self, failure: Failure, headers: dict[str, str], now: float) -> None:
+    def fail(self, report: ErrorReport, headers: dict[str, str], now: float) -> None:
         """Tell the client, in the one way that its SDK will report."""
         self.failed = True
         if not self.head:
-            head, body = error_reply(self.seen.dialect, failure)
+            head, body = error_reply(self.seen.dialect, report)
             head.headers.update(headers)
             self.pass_on(head, body, [], now)
             self.end()
@@ -306,17 +307,17 @@ class Reply:
         elif self._policy.on_fault == "abort":
             self.abort(reset=True)
         else:
-            self._end_in_error_frames(failure, now)
+            self._end_in_error_frames(report, now)
 
     def end_at_token_limit(self, now: float) -> None:
         self.failed = True
         self._write(self.seen.dialect.token_limit_frames(self.seen), now)
         self.end()
 
-    def _end_in_error_frames(self, failure: Failure, now: float) -> None:
+    def _end_in_error_frames(self, report: ErrorReport, now: float) -> None:
         dialect = self.seen.dialect
-        self._write(dialect.error_frames(failure, self.seen), now)
-        if dialect.resets_after_error and not failure.is_lasting:
+        self._write(dialect.error_frames(report, self.seen), now)
+        if dialect.resets_after_error and not report.is_lasting:
             self.abort(reset=True)
         else:
             self.end()
@@ -334,7 +335,7 @@ def _unsized(head: Head) -> Head:
     return replace(head, headers=headers)
 
 
-def error_reply(dialect: type[Dialect], failure: Failure) -> tuple[Head, bytes]:
-    body = encode(dialect.error_body(failure))
+def error_reply(dialect: type[Dialect], report: ErrorReport) -> tuple[Head, bytes]:
+    body = encode(dialect.error_body(report))
     headers = CIMultiDict({"Content-Type": "application/json", "Content-Length": str(len(body))})
-    return Head(failure.status, responses.get(failure.status, "Error"), headers), body
+    return Head(report.status, responses.get(report.status, "Error"), headers), body

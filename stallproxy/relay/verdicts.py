@@ -1,6 +1,8 @@
 """Whether an answer that calls itself finished is whole. Doubt favours the upstream."""
 
-from stallproxy.dialects.base import Dialect, Flaw, Kind, Stop
+from stallproxy.dialects.base import Dialect
+from stallproxy.dialects.finishes import Flaw, Stop
+from stallproxy.dialects.kinds import Kind
 from stallproxy.relay.endings import BLANK, WHOLE, Ending, Fault, truncated
 from stallproxy.relay.upstream_errors import carried_error
 

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from stallproxy.config.policy import Policy
 from stallproxy.config.units import OFF, format_size
 from stallproxy.dialects import dialect_for_first_frame
-from stallproxy.dialects.base import Dialect, Flaw, Frame, Kind, Stage
+from stallproxy.dialects.base import Dialect, Frame
 from stallproxy.dialects.errors import error_in, error_in_field, error_message
+from stallproxy.dialects.finishes import Flaw
 from stallproxy.dialects.framing import FRAMERS
+from stallproxy.dialects.kinds import Kind, Stage
 from stallproxy.dialects.loops import SHORTEST_LOOP
 from stallproxy.dialects.payload import decode_object
 from stallproxy.relay import clocks as allow

@@ -12,7 +12,7 @@ from typing import Any, Final
 from aiohttp import web
 
 from stallproxy.dialects import dialect_for_path
-from stallproxy.dialects.base import Failure
+from stallproxy.dialects.base import ErrorReport
 from stallproxy.dialects.clients import client_for
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.attempt import Attempt
@@ -77,7 +77,7 @@ class Exchange:
                 await self._serve()
             except RejectedError as error:
                 self.recording.log_rejection(error)
-                self._fail(error.failure(self.recording.request_id))
+                self._fail(error.as_report(self.recording.request_id))
             except ConnectionError:
                 return  # the client left
             except Exception as error:
@@ -181,19 +181,19 @@ class Exchange:
     def _crash(self, error: BaseException) -> None:
         logging.getLogger(__name__).error("a request failed inside the proxy", exc_info=error)
         message = f"stallproxy: internal error ({type(error).__name__}): see the proxy's log"
-        self._fail(Failure("internal", 500, message, self.recording.request_id))
+        self._fail(ErrorReport("internal", 500, message, self.recording.request_id))
 
-    def _fail(self, failure: Failure) -> None:
+    def _fail(self, report: ErrorReport) -> None:
         if self._upgrade:
-            self._upgrade.fault = failure.fault
+            self._upgrade.fault = report.fault
         if self._relay:
             if not self._relay.reply.ended:
-                self._relay.reply.fail(failure, {}, clock.now())
+                self._relay.reply.fail(report, {}, clock.now())
                 self._close()
         elif self.writer.head:
             self.writer.force_close()  # a WebSocket has no place for our error
         else:
-            head, body = error_reply(dialect_for_path(self._http.path), failure)
+            head, body = error_reply(dialect_for_path(self._http.path), report)
             self.start(head)
             self.write(body)
 

@@ -12,7 +12,7 @@ from yarl import URL
 
 from stallproxy.config.addresses import is_loopback
 from stallproxy.config.settings import Settings
-from stallproxy.dialects.base import Failure
+from stallproxy.dialects.base import ErrorReport
 
 _FRIENDLY_HOST: Final = "host.docker.internal"
 
@@ -24,8 +24,8 @@ class RejectedError(Exception):
         super().__init__(f"stallproxy: {message}")
         self.status, self.name = status, name
 
-    def failure(self, request_id: str) -> Failure:
-        return Failure(self.name, self.status, str(self), request_id, self.status < 500)
+    def as_report(self, request_id: str) -> ErrorReport:
+        return ErrorReport(self.name, self.status, str(self), request_id, self.status < 500)
 
 
 def check_host(headers: MultiMapping[str], settings: Settings) -> None:

@@ -3,7 +3,8 @@
 from typing import Final
 
 from stallproxy.config.units import millis
-from stallproxy.dialects.base import Flaw, Stage
+from stallproxy.dialects.finishes import Flaw
+from stallproxy.dialects.kinds import Stage
 from stallproxy.relay.attempt import Attempt
 from stallproxy.relay.clocks import Period
 from stallproxy.relay.endings import ABANDONED, STALLS, Fault

@@ -12,7 +12,7 @@ import structlog
 
 from stallproxy.config.units import millis
 from stallproxy.dialects import dialect_for_path
-from stallproxy.dialects.base import Kind
+from stallproxy.dialects.kinds import Kind
 from stallproxy.relay.attempt import Attempt, Role
 from stallproxy.relay.budget import Claim
 from stallproxy.relay.endings import CHECK_BASE_URL, Fault

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from stallproxy.dialects import read_request
-from stallproxy.dialects.base import Kind
+from stallproxy.dialects.kinds import Kind
 from stallproxy.relay.endings import Fault
 from tests.chat import DONE, PATH, ROLE, STOP, chunk, say, spent, think, upstream_error
 from tests.core.player import POLICY, bytewise, play, watching

@@ -7,11 +7,12 @@ import pytest
 from stallproxy.dialects import DIALECTS, dialect_for_path, read_request
 from stallproxy.dialects.agui import AGUI
 from stallproxy.dialects.anthropic import Anthropic
-from stallproxy.dialects.base import Failure, Kind, Seen
+from stallproxy.dialects.base import ErrorReport, Seen
 from stallproxy.dialects.chat import Chat
 from stallproxy.dialects.clients import client_for
 from stallproxy.dialects.completions import Completions
 from stallproxy.dialects.gemini import Gemini
+from stallproxy.dialects.kinds import Kind
 from stallproxy.dialects.ollama import Ollama
 from stallproxy.dialects.payload import encode, sse
 from stallproxy.dialects.plain import Plain
@@ -23,7 +24,7 @@ from tests.core.player import after, play, watching
 
 NAMED = {dialect.name: dialect for dialect in DIALECTS}
 FIRST, GAP, PATIENT, GRACE = 300, 180, 360, 5
-FAILURE = Failure("stalled", 504, "MSG", "r1")
+FAILURE = ErrorReport("stalled", 504, "MSG", "r1")
 
 
 def block(kind, **fields):

@@ -7,7 +7,7 @@ from base64 import b64encode
 import pytest
 
 from stallproxy.dialects import DIALECTS
-from stallproxy.dialects.base import Failure, Framing, Seen
+from stallproxy.dialects.base import ErrorReport, Framing, Seen
 from stallproxy.dialects.framing import FRAMERS
 from stallproxy.dialects.payload import encode
 from stallproxy.mock.samples import SAMPLES, bedrock_event
@@ -98,4 +98,4 @@ def test_a_frame_of_any_shape_is_relayed_and_crashes_nothing(dialect):
         assert played.sent == sent or (played.ending.fault and sent.startswith(played.sent))
         seen = Seen(type(played.watch.reader), identity=played.watch.reader.identity)
         assert seen.dialect.heartbeat(seen) or dialect.framing is Framing.EVENT_STREAM
-        assert b"MSG" in seen.dialect.error_frames(Failure("stalled", 504, "MSG", "r"), seen)
+        assert b"MSG" in seen.dialect.error_frames(ErrorReport("stalled", 504, "MSG", "r"), seen)

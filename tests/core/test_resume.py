@@ -3,9 +3,10 @@ import random
 
 import pytest
 
-from stallproxy.dialects.base import Frame, Kind, Stage
+from stallproxy.dialects.base import Frame
 from stallproxy.dialects.chat import Chat
 from stallproxy.dialects.chat.resume import Overlap, Transcript
+from stallproxy.dialects.kinds import Kind, Stage
 from tests.chat import REQUEST, say
 from tests.core.player import cut_up
 

@@ -5,9 +5,10 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from stallproxy.dialects.base import Frame, Kind, Stage
+from stallproxy.dialects.base import Frame
 from stallproxy.dialects.chat.reader import Chat
 from stallproxy.dialects.framing import SSEFramer
+from stallproxy.dialects.kinds import Kind, Stage
 from stallproxy.dialects.payload import as_list, as_text, decode_object, dig, sse
 
 PARAGRAPH: Final = "\n\n"

@@ -4,9 +4,11 @@ from typing import Any, Final
 
 import msgspec
 
-from stallproxy.dialects.base import Dialect, Flaw, Kind, Seen, Stage, Stop
+from stallproxy.dialects.base import Dialect, Seen
 from stallproxy.dialects.errors import error_in
+from stallproxy.dialects.finishes import Flaw, Stop
 from stallproxy.dialects.framing import SSEFramer
+from stallproxy.dialects.kinds import Kind, Stage
 from stallproxy.dialects.payload import (
     Decoder,
     as_count,

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
-from stallproxy.dialects.base import Frame, Kind
+from stallproxy.dialects.base import Frame
 from stallproxy.dialects.chat.chunks import chunk_of, deltas_of
 from stallproxy.dialects.framing import SSEFramer
+from stallproxy.dialects.kinds import Kind
 from stallproxy.dialects.payload import as_count, as_list, as_text, dig, encode_body
 
 

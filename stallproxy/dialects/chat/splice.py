@@ -8,9 +8,10 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from stallproxy.dialects.base import Frame, Kind, Seen, Stage
+from stallproxy.dialects.base import Frame, Seen
 from stallproxy.dialects.chat.chunks import PARAGRAPH, chunk_of, deltas_of, own_frame, with_chunk
 from stallproxy.dialects.chat.resume import Continuation, Overlap, Transcript
+from stallproxy.dialects.kinds import Kind, Stage
 from stallproxy.dialects.payload import as_list, as_text, decode_object, dig
 from stallproxy.dialects.request import Request
 
