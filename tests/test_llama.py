@@ -18,6 +18,7 @@ import openai
 import pytest
 from yarl import URL
 
+from stallproxy.mock.server import head
 from tests.clients.readers import anthropic_client, openai_client
 from tests.rig import Client, clean_environment, closed_port, listening
 
@@ -26,6 +27,8 @@ pytestmark = pytest.mark.skipif(not (SERVER and MODEL), reason="set LLAMA_SERVER
 
 GAP = 1.5
 MESSAGES = [{"role": "user", "content": "Tell a story about a lighthouse."}]
+REFRAIN = " International organizations strengthen environmental responsibilities."
+"""Six long tokens, so that a slow model soon writes a long loop."""
 
 
 @pytest.fixture
@@ -157,6 +160,65 @@ async def test_sigkill_is_a_truncation(rig, llama):
             pieces.append(piece)
             if len(pieces) == 5:
                 server.kill()
+
+
+async def test_a_cut_in_its_own_format_is_reported(rig, llama):
+    async def killed_in_mid_answer(server, url):
+        asked = {"prompt": "Once upon a time", "n_predict": 200, "temperature": 0, "stream": True}
+        received = bytearray()
+        async with Client(url).open("/completion", asked) as response:
+            async for data in response.content.iter_any():
+                received += data
+                if received.count(b"data:") >= 5:
+                    server.kill()
+        return json.loads(received.rpartition(b"data:")[2])
+
+    server = await llama()
+    proxy = await rig(upstream=server.url)
+    whole = await proxy.ask("/completion", {"prompt": "Once", "n_predict": 8, "stream": True})
+    assert whole.events[-1]["stop"] and (await proxy.record()).fault is None
+    last = await killed_in_mid_answer(server, proxy.url)
+    assert last["error"]["stallproxy"]["fault"] == (await proxy.record(1)).fault == "truncated"
+
+
+async def test_a_clean_end_before_its_own_last_frame_is_reported(rig, llama):
+    """A gateway in between turns a broken connection into a body that ends well."""
+    asked = {"prompt": "Once upon a time", "n_predict": 8, "temperature": 0, "stream": True}
+    whole = await Client((await llama()).url).ask("/completion", asked)
+    cut = whole.body[: whole.body.rindex(b"data:")]
+    proxy = await rig([head(), cut])
+    direct = await Client(proxy.mock.url).ask("/completion", asked)
+    assert direct.whole and "error" not in direct.events[-1]
+    answer = await proxy.ask("/completion", asked)
+    assert answer.body.startswith(cut) and answer.fault == "truncated"
+
+
+async def test_a_loop_is_stopped_and_its_slot_is_freed(rig, llama):
+    async def looping(url, tokens, pieces):
+        async with openai_client(url) as client:
+            options = {"temperature": 0, "extra_body": {"repeat_penalty": 1}, "stream": True}
+            stream = await client.completions.create(
+                model="m", prompt=(REFRAIN * 8).strip(), max_tokens=tokens, **options
+            )
+            async for chunk in stream:
+                pieces += [choice.text for choice in chunk.choices]
+
+    async def slot():
+        return json.loads((await Client(server.url).get("/slots")).body)[0]
+
+    server, direct, pieces = await llama(), [], []
+    await looping(server.url, 180, direct)
+    assert "".join(direct) == REFRAIN * 30
+    proxy = await rig(upstream=server.url, loop_limit="2KiB")
+    with pytest.raises(openai.APIError, match="loop_limit"):
+        await looping(proxy.url, 2000, pieces)
+    assert 2000 < len("".join(pieces)) < 2048 + 1024
+    assert (await proxy.record()).fault == "looping"
+    assert not sockets_to(server.url.port)
+    async with asyncio.timeout(5):
+        while (await slot())["is_processing"]:
+            await asyncio.sleep(0.05)
+    assert [piece async for piece in chat(proxy.url, 4)]
 
 
 async def test_a_frozen_server_is_resumed_on_its_fallback(rig, llama):
