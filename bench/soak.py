@@ -15,9 +15,11 @@ from yarl import URL
 
 from bench.rig import Running, server_tls, stallproxy, verdict
 from stallproxy.cli import loop
+from stallproxy.dialects import eventstream
 from stallproxy.mock.faults import FAULTS, script
 from stallproxy.mock.samples import DONE, PATHS, SAMPLES, WORDS, Sample
 from stallproxy.mock.server import Mock, Step, Visit
+from stallproxy.relay.heartbeats import STAND_IN_AFTER
 from stallproxy.trail import store
 
 AT_ONCE = 200
@@ -34,6 +36,15 @@ HANG = 20 * TIMEOUT
 READERS = {"prompt": 84.5, "slow": 0.5, "leaves in upload": 3, "leaves at once": 3}
 READERS |= {"leaves at the first byte": 3, "leaves later": 6}
 REAL_FAULTS = [name for name in FAULTS if name not in ("healthy", "slow", "long-think")]
+_HEARTBEAT = re.compile(
+    rb': stallproxy\n|event: ping\ndata: {"type":"ping"}|'
+    rb'data: [^\n]{,300}"delta":{},"finish_reason":null}]}|' + re.escape(eventstream.HEARTBEAT)
+)
+
+
+def without_heartbeats(body: bytes) -> bytes:
+    """Without blanks too, since they are the heartbeats of Gemini and Ollama."""
+    return b"".join(_HEARTBEAT.sub(b"", body).split())
 
 
 @cache
@@ -73,9 +84,12 @@ class Case:
     def sample(self) -> Sample:
         return sample_of(self.dialect, self.reader == "slow")
 
-    def judge(self, status: int, body: bytes) -> str:
+    def judge(self, status: int, body: bytes, seconds: float) -> str:
         sample = self.sample
         whole = b"".join([*sample.opening, *sample.content, *sample.closing])
+        was_held_long = seconds >= STAND_IN_AFTER
+        if was_held_long and without_heartbeats(body) == without_heartbeats(whole):
+            return "recovered" if self.faults else "healthy"
         if not self.faults:
             return "healthy" if body == whole else "BAD: a healthy stream was cut or changed"
         if body.endswith(whole) and body.count(sample.content[0]) == whole.count(sample.content[0]):
@@ -164,6 +178,7 @@ async def _ask(session: aiohttp.ClientSession, base: URL, case: Case) -> str:
     run = {"threadId": "t", "runId": "r"} if case.dialect == "agui" else {}
     headers = {"X-Stallproxy-Hold": case.hold, "Accept": case.sample.media_type}
     body = {"model": "m", "stream": True, **run}
+    began = monotonic()
     async with session.post(f"{base}{case.path}", json=body, headers=headers) as response:
         if case.reader == "leaves at the first byte":
             response.close()
@@ -171,7 +186,8 @@ async def _ask(session: aiohttp.ClientSession, base: URL, case: Case) -> str:
         if case.reader == "slow":
             await asyncio.sleep(3 * TIMEOUT)
         answer = await response.read()
-        if (result := case.judge(response.status, answer)).startswith("BAD"):
+        result = case.judge(response.status, answer, monotonic() - began)
+        if result.startswith("BAD"):
             print(response.status, answer[-400:])
         return result
 
