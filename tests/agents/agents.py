@@ -111,6 +111,7 @@ def opencode(url=None, model="openai/gpt-5.6-luna"):
 def gemini_settings(login, **more):
     """Qwen Code reads the same format."""
     settings = {"security": {"auth": {"selectedType": login}}, **more}
+    settings["skills"] = {"enabled": False}  # Its prompt lists them in any order.
     settings["general"] = {"enableAutoUpdate": False, "enableAutoUpdateNotification": False}
     return json.dumps(settings | {"privacy": {"usageStatisticsEnabled": False}})
 

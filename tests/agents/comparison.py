@@ -60,9 +60,14 @@ def carries_the_key(request):
     return KEY in " ".join([request.http.raw_path, *request.http.headers.values()])
 
 
-def is_codexs_socket(request):
-    """The proxy refuses it, so that Codex streams over HTTP, which can be watched."""
-    return "Upgrade" in request.http.headers and request.http.path.endswith("/responses")
+def is_left_out(request):
+    """The two requests that a provider gets only from a bare agent."""
+    http = request.http
+    # The proxy refuses it, so that Codex streams over HTTP, which can be watched.
+    is_codexs_socket = "Upgrade" in http.headers and http.path.endswith("/responses")
+    # Claude Code opens a connection ahead of time with it, but not behind any proxy.
+    is_claudes_hello = (http.method, http.path) == ("HEAD", "/api/hello")
+    return is_codexs_socket or is_claudes_hello
 
 
 @dataclass
@@ -85,7 +90,7 @@ class Side:
         return {
             (each.http.method, each.http.host, blank(each.http.path), carries_the_key(each))
             for each in self.requests
-            if not each.step and not is_codexs_socket(each)
+            if not each.step and not is_left_out(each)
         }
 
 

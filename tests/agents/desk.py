@@ -81,8 +81,9 @@ class Desk:
         return await self._in_one_shot(setup, wrapper)
 
     async def say(self, text):
-        self.terminal.type(text)
-        await asyncio.sleep(0.3)  # An Enter that follows at once would count as pasted.
+        # Agents take fast keys for a paste, and the Enter with them, unless a paste is marked.
+        self.terminal.type(f"\x1b[200~{text}\x1b[201~")
+        await asyncio.sleep(0.3)
         self.terminal.type("\r")
 
     async def leave(self):
@@ -93,7 +94,7 @@ class Desk:
                 break
         await asyncio.sleep(0.1)
         assert self._process.returncode is not None, self.terminal.text
-        return self.terminal.text
+        return self.terminal.text.replace("^C", "").strip()
 
     async def records(self):
         """What `run` has put in this home's trail."""
@@ -113,6 +114,14 @@ class Desk:
                 if has_our_home or Path(process.cwd()).is_relative_to(self.home):
                     found.append(process)
         return found
+
+    def runs(self, word):
+        """Whether a process here has that word on its command line."""
+        for process in self.processes():
+            with suppress(psutil.Error):
+                if word in process.cmdline():
+                    return True
+        return False
 
     async def clear(self):
         """Start afresh under the same paths, which agents put in their prompts."""

@@ -10,7 +10,7 @@ from yarl import URL
 
 # With no proxy in between, only these names resolve.
 HOSTS = ("api.anthropic.com", "api.openai.com", "chatgpt.com", "example.org")
-HOSTS += ("generativelanguage.googleapis.com", "dashscope.aliyuncs.com", "api.moonshot.ai")
+HOSTS += ("generativelanguage.googleapis.com",)
 TRUST = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")
 
 

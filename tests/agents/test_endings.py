@@ -1,4 +1,4 @@
-"""What Claude Code and Codex do after the endings that they alone get, and during an outage."""
+"""What agents do after the endings that they alone get, and during an outage."""
 
 import asyncio
 import socket
@@ -77,6 +77,14 @@ async def test_codex_stops_at_a_spent_plan_that_comes_after_our_200(bench):
     assert (turn.status, model.steps) == (1, ["call"])
     assert bench.records[-1].status == 200
     assert "quota" in turn.errors.lower()
+
+
+async def test_gemini_is_known_by_the_name_that_it_takes_in_vs_code(bench):
+    model = await bench.model(stalls_in_text(call=1))
+    setup = agents.gemini_with_a_login(await bench.proxy(model.url, gap_timeout="1s"))
+    setup.variables["TERM_PROGRAM"] = "vscode"
+    (await bench.turn(setup)).check()
+    assert not model.turn[0].http.headers["User-Agent"].startswith("GeminiCLI")
 
 
 async def after_an_outage(bench, setup_for, *, is_proxied):

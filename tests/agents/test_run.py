@@ -44,8 +44,9 @@ async def test_so_it_is_on_a_terminal(bench, agent):
     await compare(bench.desk(), internet.model, setup)
 
 
-@pytest.mark.parametrize("agent", [name for name in AGENTS if "login" not in name])
+@pytest.mark.parametrize("agent", ["claude", "codex", "gemini", "aider"])
 async def test_so_it_is_for_a_user_who_has_no_proxy(bench, agent):
+    """One agent stands for each runtime: Bun, Rust, Node and Python."""
     internet, setup = await bench.internet(), AGENTS[agent]()
     setup.variables |= internet.trust
     desk = bench.desk()
@@ -57,7 +58,7 @@ async def test_codex_is_watched_after_a_bare_start_has_left_its_daemon(bench):
     internet, desk, setup = await bench.internet(), bench.desk(), agents.codex().on_terminal()
     setup.variables |= internet.variables
     (await take_turn(desk, internet.model, setup)).turn.check()
-    assert any("app-server" in process.cmdline() for process in desk.processes())
+    assert desk.runs("app-server")
 
     wrapped = await take_turn(desk, internet.model, setup, *RUN, "--")
     wrapped.turn.check()
@@ -69,3 +70,12 @@ async def test_the_profile_keeps_opencode_from_running_a_tool_twice(bench):
     setup.variables |= internet.variables
     (await bench.turn(setup, *RUN, "--gap-timeout=2s", "--race-after=off", "--")).check()
     assert internet.model.steps == ["call", "call", "answer"]
+
+
+@pytest.mark.parametrize("part", ["reasoning", "text"])
+async def test_copilot_with_a_login_asks_again_after_our_error(bench, part):
+    internet, setup = await bench.internet(stall_once(part)), agents.copilot_with_a_login()
+    setup.variables |= internet.variables
+    (await bench.turn(setup, *RUN, "--gap-timeout=2s", "--race-after=off", "--")).check()
+    assert internet.model.steps == ["call", "call", "answer"]
+    assert internet.model.turn[0].http.headers["User-Agent"].startswith("copilot/")

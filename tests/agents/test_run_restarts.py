@@ -22,7 +22,8 @@ async def test_a_stall_on_a_second_start_costs_one_request(bench, agent):
     for turns in range(2, HEALTHY_TURNS + 1):
         await asyncio.sleep(0.5)
         await desk.say(PROMPT)
-        assert await until(lambda turns=turns: model.steps.count("answer") == turns)
+        is_answered = await until(lambda turns=turns: model.steps.count("answer") == turns)
+        assert is_answered, desk.terminal.text
     await asyncio.sleep(0.5)
     await desk.leave()
     assert model.steps == ["call", "answer"] * HEALTHY_TURNS

@@ -78,10 +78,11 @@ async def test_tools_work_as_they_do_bare(bench, agent, network):
     assert await results(*RUN, "--") == bare
 
 
-def ours(desk):
-    """The processes and temporary files of stallproxy."""
-    processes = [each for each in desk.processes() if "stallproxy" in each.cmdline()]
-    return processes + list(desk.tmp.glob("*stallproxy*"))
+def our_files(desk):
+    """All but the trail and the log, which are meant to stay."""
+    paths = [*desk.home.rglob("*"), *desk.tmp.rglob("*")]
+    ours = [path for path in paths if "stallproxy" in str(path) and not path.is_dir()]
+    return [path for path in ours if not path.name.startswith(("trail.", "run.log"))]
 
 
 async def test_a_background_job_of_claude_finishes_after_run_has_returned(bench):
@@ -92,7 +93,8 @@ async def test_a_background_job_of_claude_finishes_after_run_has_returned(bench)
     turn = await desk.turn(setup, *RUN, "--")
     assert turn.status == 0, turn.errors
     assert await until(lambda: internet.model.steps == ["call"])
-    assert ours(desk)
+    assert desk.runs("stallproxy")
+    assert our_files(desk)
 
     await asyncio.sleep(3)
     (desk.project / "go").touch()
@@ -103,5 +105,6 @@ async def test_a_background_job_of_claude_finishes_after_run_has_returned(bench)
     setup.argv[1:] = ["daemon", "stop", "--any"]
     setup.files = {}
     assert (await desk.turn(setup)).status == 0
-    assert await until(lambda: not ours(desk), 20), ours(desk)
+    assert await until(lambda: not desk.runs("stallproxy"), 20)
+    assert our_files(desk) == []
     assert [record["outcome"] for record in await desk.records()].count("ok") >= 2
