@@ -1,4 +1,7 @@
-"""A thousand streams stall at the same moment, beside healthy ones."""
+"""A thousand streams stall at the same moment, beside healthy ones.
+
+Such a burst is the worst case for a timeout's lag, since healthy streams are served first.
+"""
 
 import argparse
 import asyncio

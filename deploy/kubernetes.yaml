@@ -1,4 +1,5 @@
 # stallproxy as a native sidecar: it starts before the app, and stops after it.
+# An ordinary container would get SIGTERM with the app, and cut the streams that the app still needs.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -153,6 +153,8 @@ class Settings(BaseSettings):
         "The longest wait for DNS, TCP and TLS",
         Traits(Group.TIMEOUTS, Scope.MODEL, harmless=True),
     )
+    # Healthy models have been silent for over 2 minutes in mid-answer, for 5 while they buffer a
+    # call's arguments, and for 10 in a local prefill. So these clocks are long.
     first_timeout: Duration = _setting(
         "5m",
         "The longest silence before the first content",
@@ -175,6 +177,7 @@ class Settings(BaseSettings):
         "The longest that the client hears nothing",
         Traits(Group.TIMEOUTS, Scope.MODEL, harmless=True),
     )
+    # Node's clients give up on a head after 5 minutes.
     header_wait: Duration = _setting(
         "4m",
         "The same, before the upstream has answered",

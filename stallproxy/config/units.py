@@ -35,6 +35,7 @@ def parse_duration(text: str) -> float:
     if re.fullmatch(_NUMBER, text):
         if float(text) == 0:
             return OFF
+        # 60000 means milliseconds to some people, and seconds to others.
         raise ValueError(f"a duration needs a unit: did you mean {_likely_duration(text)}?")
     terms = _TERM.findall(text)
     if not _TERMS.fullmatch(text) or any(unit not in _SECONDS for _, unit in terms):

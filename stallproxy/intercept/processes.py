@@ -2,6 +2,8 @@
 
 Each process is asked in turn. The system's own list of sockets needs root on macOS, and on Linux
 names only one holder of a socket that a forked child shares for a moment.
+
+A job is missed if it closes its descriptors, overwrites its environment and also leaves its parent.
 """
 
 import os

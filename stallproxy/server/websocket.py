@@ -1,4 +1,9 @@
-"""A WebSocket: its handshake is forwarded, and then bytes are piped both ways, unread."""
+"""A WebSocket: its handshake is forwarded, and then bytes are piped both ways, unread.
+
+The pipe has no timeout, not even `client_timeout`, and a drain ends it with no close frame. Frames
+that a client sends before the 101 are dropped, since RFC 6455 forbids them. An `http://` upstream
+behind an outbound proxy is asked with a plain GET, and not through CONNECT.
+"""
 
 import asyncio
 import re

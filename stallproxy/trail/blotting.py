@@ -9,6 +9,7 @@ A short value may be any word of the stream by chance, so length decides where o
 3. A shorter one likewise, but only right after its name.
 
 A short value, or one such as `finish_reason`, is left alone where it is the stream's own syntax.
+An echo in base64, or one that is split across deltas, is not found.
 """
 
 import re

@@ -1,4 +1,7 @@
-"""The process's uptime, on which every timeout runs."""
+"""The process's uptime, on which every timeout runs.
+
+Only the event loop's own limit of 60 s on a TLS handshake still counts the time of a suspension.
+"""
 
 import asyncio
 from time import monotonic

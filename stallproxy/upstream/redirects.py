@@ -1,7 +1,7 @@
 """Making a reply's relative addresses mean to the client what they meant to the upstream. No I/O.
 
 The client would resolve them against the proxy, where the same path may lead to another upstream,
-and it would take its key there.
+and it would take its key there. Absolute addresses and `Refresh` stay as they are.
 """
 
 from typing import Final

@@ -1,4 +1,7 @@
-"""Sending a large body, and telling when it moves."""
+"""Sending a large body, and telling when it moves.
+
+The kernel's queue can be read only on Linux, and what an outbound proxy has buffered nowhere.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
