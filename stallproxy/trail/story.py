@@ -113,6 +113,8 @@ def _what_it_did(attempt: Try, record: Record) -> str:
         return _stall(attempt)
     if attempt.fault:
         return _FAULTS.get(attempt.fault, attempt.fault) + _where(attempt)
+    if record.outcome is Outcome.CLIENT_GONE and record.stall_ms and attempt.quiet_ms:
+        return f"had gone {duration(attempt.quiet_ms)} without content when the client left"
     if attempt.race == "needless":
         return "was not needed"
     if attempt.race == "won" and record.restart == ASKED:

@@ -40,6 +40,15 @@ def test_a_stall_is_told_by_what_came_and_not_by_its_clock(fault, facts, words):
     ]
 
 
+def test_a_stall_that_the_client_gave_up_on_is_told_for_the_backup_too():
+    tries = tried(quiet_ms=26_600), tried(race="needless", start_ms=15_000, quiet_ms=11_000)
+    gone = record(*tries, outcome=Outcome.CLIENT_GONE, stall_ms=26_600)
+    assert [each.sentence for each in story.tell_attempts(gone)] == [
+        "Attempt 1: http://a had gone 26.6 s without content when the client left.",
+        "Backup 1: http://a had gone 11 s without content when the client left.",
+    ]
+
+
 def test_a_hedge_that_lost_gave_no_answer():
     hedge = tried(backup=True, status=None, start_ms=1, duration_ms=2)
     assert told(tried(duration_ms=50), hedge, outcome=Outcome.OK) == [

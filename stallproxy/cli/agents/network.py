@@ -52,10 +52,10 @@ def agents_network(agent: Agent, launch: Launch, files: list[File]) -> dict[str,
         names += _BYPASS  # With no proxy to bypass, it does not matter whose list is hidden.
     for file in files:
         for name in filter(file.variables.get, names):
-            if file.is_strong and name in (*_HTTPS, agent.bundle):
-                raise ObstacleError(f"{file.path} overrides {name}: export it in place of that")
-            if file.is_projects and (file.is_strong or name not in launch.environ):
-                raise ObstacleError(f"{file.path} sets {name}: export it in place of that")
+            overrides_ours = file.is_strong and name in (*_HTTPS, agent.bundle)
+            would_be_hidden = file.is_projects and (file.is_strong or name not in launch.environ)
+            if overrides_ours or would_be_hidden:
+                raise ObstacleError(f"{file.path} sets {name}: remove it there, and export it")
     return network
 
 
