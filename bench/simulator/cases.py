@@ -106,7 +106,9 @@ class Case:
         skipped = 0
         if socket.attempt.continuation:
             prefill = json.loads(socket.body)["messages"][-1]["content"]
-            if dice.random() < 0.7 or REFRAIN in prefill:  # the others echo the prefill
+            # An echo that strays into a loop before its end cannot be told from new text.
+            may_echo = REFRAIN not in prefill and fault != "loop"
+            if dice.random() < 0.7 or not may_echo:
                 skipped = len(prefill.replace(REFRAIN, "").split())
         sample = _sample(self.dialect, number, skipped, self.thinks, self.calls)
         script = self.scripts[socket] = Script(fault, sample)

@@ -218,7 +218,7 @@ class Race:
         if plan is None:
             # What forbids a backup now may change, so look again later.
             self._not_before = now + min(self._thresholds(leader))
-        elif plan.wait:
+        elif now + plan.wait > now:  # Rounding can leave a wait too small to add.
             self._not_before = now + plan.wait
         else:
             self._attempts.announce("backup", plan, now)

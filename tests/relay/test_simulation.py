@@ -29,6 +29,11 @@ def test_both_promises_hold_and_every_outcome_occurs():
     assert outcomes == {"healthy", "recovered", "error", "left", "observed"} | raced
 
 
+@pytest.mark.parametrize("seed", [23470, 47780])
+def test_a_retry_after_that_rounding_leaves_a_trace_of_does_not_spin_the_timer(seed):
+    assert check(seed) == "error"
+
+
 def test_a_seed_replays_exactly():
     for seed in range(200):
         assert Case(seed).play().writes == Case(seed).play().writes
