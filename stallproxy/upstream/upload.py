@@ -42,7 +42,9 @@ class Upload:
                 await asyncio.Future()
             piece, self._rest = self._rest[:_SLICE], self._rest[_SLICE:]
             yield piece
-            await asyncio.sleep(0)
+            # A reply that came during a last wait would make aiohttp close a good connection.
+            if self._rest:
+                await asyncio.sleep(0)
         self._rest = memoryview(b"")  # even an empty slice would keep the body in memory
 
     def _look_later(self) -> None:
