@@ -6,13 +6,16 @@ make them, and nothing can land inside a half-written frame.
 """
 
 import asyncio
-from typing import cast
+from typing import Final, cast
 
 from aiohttp import HttpVersion11, web
 
 from stallproxy.dialects.shape import Head
 from stallproxy.server.peer import Peer
 from stallproxy.upstream import sockets
+
+_MOST_GATHERED: Final = 2**14
+"""A larger write goes at once, so that its writer learns whether the client has room for it."""
 
 
 class Writer(web.StreamResponse):
@@ -98,6 +101,8 @@ class Writer(web.StreamResponse):
     def _put(self, data: bytes) -> None:
         if self._gathered is not None:
             self._gathered.append(data)
+            if len(data) > _MOST_GATHERED:
+                self.release()
         elif not self._transport.is_closing():
             self._transport.write(data)
 

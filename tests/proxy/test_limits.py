@@ -42,6 +42,14 @@ async def test_past_max_buffered_large_bodies_get_503_until_there_is_room(rig):
     assert proxy.proxy._shared.budget.used == 0
 
 
+async def test_a_released_hold_counts_until_a_slow_client_has_taken_it(rig):
+    frames = [say("x" * MIB)] * 12
+    proxy = await rig([head(), *frames, WHOLE], attempts=2, hold="all")
+    async with proxy.open() as response:
+        await response.content.readexactly(MIB)
+        assert proxy.proxy._shared.budget.used >= 12 * MIB
+
+
 async def test_past_max_buffered_a_hold_is_released(rig):
     long = say("x" * 9000)
     proxy = await rig([head(), long], HEALTHY, attempts=2, hold="all", max_buffered="8KiB")
