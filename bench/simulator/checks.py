@@ -137,8 +137,9 @@ def _check_loops(case: Case, world: World) -> None:
             assert looped < 2, "a loop was retried twice"
             if attempt.continuation and case.policy.loop_limit != OFF:
                 assert REFRAIN.encode() not in socket.body, "a loop was resumed"
-        frames = [event for _, event in socket.delivered if isinstance(event, bytes)]
-        read = sum(REFRAIN.encode() in frame for frame in frames) * len(REFRAIN)
+        body = b"".join(event for _, event in socket.delivered if isinstance(event, bytes))
+        copies = 2 if case.dialect == "ollama" else 1  # Its sample serves both of its APIs.
+        read = body.count(REFRAIN.encode()) // copies * len(REFRAIN)
         assert read <= case.policy.loop_limit + len(REFRAIN), "a loop went on past its limit"
         assert attempt.ending is not None
         if attempt.ending.fault is Fault.LOOPING:
