@@ -161,6 +161,9 @@ async def test_a_reader_that_waits_five_timeouts_gets_every_byte(rig, private, s
     options = {"tls": private.tls, "ca_bundle": private.bundle} if secure else {}
     proxy = await rig([head(), *[block] * 128, DONE, Then.HANG_UP], **clocks, **options)
     async with proxy.open() as response:
+        while b"waiting_for_client" not in (await proxy.get("/_stallproxy/streams")).body:
+            assert not proxy.records, "the proxy never waited for its client"
+            await asyncio.sleep(0.02)
         await asyncio.sleep(0.5)
         assert proxy.visits[0].sent < len(block) * 128, "the proxy read on without its client"
         unharmed = await response.read() == block * 128 + DONE
