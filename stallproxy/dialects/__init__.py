@@ -88,10 +88,11 @@ def read_request(
     if body is None:
         model = dialect.model(None, path)
         return dialect, Request(model=model, wants_stream=wants_stream, client=client)
-    claimant = next((each for each in DIALECTS if each.claims_request(body)), None)
+    is_agent_run = AGUI.claims_request(body)
     embeds = path.endswith(_EMBEDDINGS)
     model, body = dialect.model(body, path), dialect.unwrapped(body)
     repeatable = method == "POST" and (embeds or dialect.repeatable(body))
+    tool_use = body.tool_use()
     habit = client.at_token_limit
     request = Request(
         model=model,
@@ -100,14 +101,17 @@ def read_request(
         comes_in_pieces=dialect.comes_in_pieces(path),
         wants_length=body.wants_length,
         wants_no_output=bool(dig(body.prompt_cache_options, "prewarm")),
-        repeatable=repeatable and not (claimant or body.acts_outside),
+        repeatable=repeatable and not (is_agent_run or tool_use.acts_outside),
         embeds=embeds,
         client=client,
-        declares_tools=body.declares_tools,
+        declares_tools=tool_use.declares_tools,
         is_structured=body.is_structured,
         choices=dialect.choices(body),
         max_tokens=body.token_limit,
         reminders=dialect.count_reminders(data, habit.reminder) if habit else 0,
     )
     # A client that takes other encodings too leaves the choice to the reply.
-    return claimant if claimant and accepts_sse and "," not in accept else dialect, request
+    takes_only_sse = accepts_sse and "," not in accept
+    if is_agent_run and takes_only_sse:
+        return AGUI, request
+    return dialect, request

@@ -41,6 +41,7 @@ class AGUI(Plain):
 
     @classmethod
     def claims_request(cls, body: Body) -> bool:
+        """Whether the body is plainly this dialect's, whatever the path."""
         return body.thread_id is not None and body.run_id is not None
 
     @classmethod

@@ -220,11 +220,6 @@ class Dialect:
         """How often in a row, at the end of this conversation, an agent has gone on by itself."""
         return 0
 
-    @classmethod
-    def claims_request(cls, body: Body) -> bool:
-        """Whether the body is plainly this dialect's, whatever the path."""
-        return False
-
     # The upstream's frames
 
     @classmethod

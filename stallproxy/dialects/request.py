@@ -1,7 +1,6 @@
 """The few things in a request that decide how its reply is watched."""
 
 import re
-from collections.abc import Iterator
 from typing import Any, Final
 
 import msgspec
@@ -18,6 +17,12 @@ class _Item(msgspec.Struct, gc=False):
 
 
 _Conversation = list[_Item | str | float | bool | list[Any] | None] | _Item | str | float | bool
+
+
+class ToolUse(msgspec.Struct, frozen=True):
+    declares_tools: bool
+    acts_outside: bool
+    """The provider may run a tool of its own on state that outlives the request."""
 
 
 class Body(msgspec.Struct):
@@ -52,10 +57,6 @@ class Body(msgspec.Struct):
     request: "Body | str | float | bool | list[Any] | None" = None
 
     @property
-    def declares_tools(self) -> bool:
-        return bool(self.functions) or any(self._tools())
-
-    @property
     def is_structured(self) -> bool:
         return bool(self.format) or dig(self.response_format, "type") not in (None, "text")
 
@@ -68,33 +69,44 @@ class Body(msgspec.Struct):
         limits = (self.max_completion_tokens, self.max_output_tokens, self.max_tokens)
         return as_count(next(filter(None, limits), dig(self.inference_config, "maxTokens")))
 
+    def tool_use(self) -> ToolUse:
+        """A conversation may have thousands of entries, so it is walked once."""
+        entries = [*as_list(self.input), *as_list(self.messages)]
+        declared = [self.tools, dig(self.tool_config, "tools")]
+        approves_call = False
+        for entry in entries:
+            if isinstance(entry, _Item):
+                approves_call |= entry.type == "mcp_approval_response"
+                if entry.tools:
+                    declared.append(entry.tools)
+        tools = _tools_in(declared)
+        by_tool = any(map(_acts_outside, tools))
+        return ToolUse(
+            declares_tools=bool(self.functions) or any(tools),
+            acts_outside=by_tool or approves_call or self._names_outside_state,
+        )
+
     @property
-    def acts_outside(self) -> bool:
-        """Whether the provider may run a tool of its own on state that outlives the request."""
+    def _names_outside_state(self) -> bool:
         in_container = as_text(self.container) or dig(self.container, "id")
         in_thread = dig(self.thread, "type") == "continue"
-        by_tool = any(map(_acts_outside, self._tools()))
-        approves_call = any(item.type == "mcp_approval_response" for item in self._items())
         # A stored prompt brings its own tools, which the request does not show.
         by_stored_prompt = dig(self.prompt, "id") and self.tools is None
-        reasons = (in_container, in_thread, by_tool, approves_call, by_stored_prompt)
-        return any(reasons) or bool(self.mcp_servers)
+        return bool(in_container or in_thread or by_stored_prompt or self.mcp_servers)
 
-    def _items(self) -> list[_Item]:
-        entries = [*as_list(self.input), *as_list(self.messages)]
-        return [entry for entry in entries if isinstance(entry, _Item)]
 
-    def _tools(self) -> Iterator[dict[str, Any]]:
-        """Each tool, whether it is declared at the top, in the conversation, or inside a group."""
-        unread = [self.tools, dig(self.tool_config, "tools")]
-        unread += [item.tools for item in self._items() if item.tools]
-        while unread:
-            declared = unread.pop()
-            if isinstance(declared, list):
-                unread += declared
-            elif isinstance(declared, dict):
-                yield declared
-                unread += [member for member in declared.values() if isinstance(member, list)]
+def _tools_in(declarations: list[Any]) -> list[dict[str, Any]]:
+    """Each tool, also one that is declared inside a group."""
+    tools = []
+    unread = list(declarations)
+    while unread:
+        declared = unread.pop()
+        if isinstance(declared, list):
+            unread += declared
+        elif isinstance(declared, dict):
+            tools.append(declared)
+            unread += [member for member in declared.values() if isinstance(member, list)]
+    return tools
 
 
 _OUTSIDE_TOOLS: Final = ("mcp", "mcp_server", "connector", "openrouter:files")

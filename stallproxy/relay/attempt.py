@@ -3,7 +3,8 @@
 from dataclasses import replace
 from enum import Enum, auto
 from http import HTTPStatus
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from stallproxy.config.units import OFF
 from stallproxy.dialects import Continuation
@@ -12,7 +13,8 @@ from stallproxy.dialects.finishes import Flaw
 from stallproxy.dialects.loops import SHORTEST_LOOP
 from stallproxy.dialects.shape import Head
 from stallproxy.relay.body import Body, Context, Document, Passthrough, Sniffing, Step, Streaming
-from stallproxy.relay.endings import STALL, Ending, offline
+from stallproxy.relay.clocks import Period, Waits
+from stallproxy.relay.endings import STALL, Ending, Fault, offline
 from stallproxy.relay.route import Lesson
 from stallproxy.relay.upstream_errors import PREFILL_REFUSED
 from stallproxy.relay.watch import Watch
@@ -27,7 +29,7 @@ class Role(Enum):
     BACKUP = auto()
 
 
-class Finding(NamedTuple):
+class Finding(Struct, frozen=True):
     """An ending as the record tells it, with how the attempt stood at that moment."""
 
     ending: Ending
@@ -35,7 +37,7 @@ class Finding(NamedTuple):
     silence: float
 
 
-class _Eof(NamedTuple):
+class _Eof(Struct, frozen=True):
     broken: str | None
 
 
@@ -118,6 +120,11 @@ class Attempt:
         return self._body.has_backlog
 
     @property
+    def fault(self) -> Fault | None:
+        """The fault that its record shows."""
+        return self.ending.fault if self.ending else None
+
+    @property
     def finding(self) -> Finding | None:
         if self.ending is None:
             return None
@@ -132,20 +139,26 @@ class Attempt:
         """The ending that it would have if it timed out."""
         return self._qualified(self._timeout_of(STALL))
 
+    @property
+    def healthy_waits(self) -> dict[Period, Waits] | None:
+        """Its longest waits, if it has ended in a whole answer."""
+        if not (self.ending and self.ending.is_whole):
+            return None
+        is_healthy = self.watch.has_whole_answer if self.watch else self.has_answer
+        return self.clocks.longest if is_healthy else None
+
     def lesson(self) -> Lesson:
         ending, watch = self.ending, self.watch
         assert ending is not None
         status = self.head.status if self.head else None
         if watch is None:
-            waits = self.clocks.longest if ending.is_whole and self.has_answer else None
-            return Lesson(ending, status, waits, dialect="", gave_reason=None)
-        is_healthy = ending.is_whole and watch.has_whole_answer
+            return Lesson(ending, status, self.healthy_waits, dialect="", gave_reason=None)
         # A verdict on a missing reason counts too, since the model may have changed its habit.
         shows_habit = ending.is_whole or watch.flaw is Flaw.NO_FINISH_REASON
         return Lesson(
             ending,
             status,
-            waits=self.clocks.longest if is_healthy else None,
+            self.healthy_waits,
             dialect=watch.reader.name,
             gave_reason=bool(watch.reader.finish_reason) if shows_habit else None,
         )

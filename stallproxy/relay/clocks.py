@@ -6,9 +6,11 @@
    busy, the socket is read in between and the upstream is not blamed.
 """
 
-from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import Final, NamedTuple
+from typing import Final
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stallproxy.config.policy import Policy
 from stallproxy.config.units import OFF
@@ -19,7 +21,7 @@ FINISH_GRACE: Final = 30.0
 LAST_BYTES_GRACE: Final = 5.0
 
 
-class Allowance(NamedTuple):
+class Allowance(Struct, frozen=True, order=True):
     seconds: float
     setting: str | None = None
     """The setting that would wait longer. None where running out ends a finished answer."""
@@ -39,14 +41,13 @@ class Period(StrEnum):
     """The whole of a call that asks for no stream."""
 
 
-class Allowances(NamedTuple):
+class Allowances(Struct, frozen=True):
     silence: Allowance
     progress: Allowance
     period: Period = Period.BEFORE_CONTENT
 
 
-@dataclass(slots=True)
-class Waits:
+class Waits(Struct):
     """The longest that each clock has run."""
 
     silence: float = 0.0
@@ -89,7 +90,7 @@ def for_body(policy: Policy) -> Allowances:
 
 def for_padding(policy: Policy) -> Allowances:
     """Whitespace before a JSON document keeps the connection alive, and proves nothing more."""
-    return for_headers(policy)._replace(silence=_patient_gap(policy))
+    return replace(for_headers(policy), silence=_patient_gap(policy))
 
 
 def for_last_bytes(policy: Policy) -> Allowances:
@@ -216,8 +217,9 @@ class Clocks:
         return self._heard_at + paused + silence, self.progress_at + paused + progress
 
     def _deadlines(self) -> tuple[float, float]:
-        silence, progress, _ = self.allowances
-        return (OFF, OFF) if self._stopped else self.deadlines(silence.seconds, progress.seconds)
+        if self._stopped:
+            return OFF, OFF
+        return self.deadlines(self.allowances.silence.seconds, self.allowances.progress.seconds)
 
     def _charged(self, now: float) -> float:
         return (now if self._paused_at is None else self._paused_at) - self.paused_total

@@ -3,7 +3,7 @@
 from stallproxy.dialects import Continuation
 from stallproxy.relay.attempt import Attempt, Finding, Role
 from stallproxy.relay.body import Context, Passthrough, Sniffing
-from stallproxy.relay.endings import WHOLE, Ending
+from stallproxy.relay.endings import WHOLE, Ending, Fault
 
 
 class ObservedAttempt(Attempt):
@@ -30,6 +30,10 @@ class ObservedAttempt(Attempt):
     @property
     def came_whole(self) -> bool:
         return self._eof is not None and not self._eof.broken
+
+    @property
+    def fault(self) -> Fault | None:
+        return self.first_fault.ending.fault if self.first_fault else super().fault
 
     @property
     def finding(self) -> Finding | None:

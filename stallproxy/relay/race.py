@@ -115,6 +115,8 @@ class Race:
         return due
 
     def next_timer(self, now: float) -> float:
+        if not (self._is_on or self._may_hedge):
+            return OFF
         return min(self._hedge_due(), self._next_look(now))
 
     # What the relay tells

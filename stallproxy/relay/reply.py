@@ -236,7 +236,7 @@ class Reply:
     def start_stream(self, now: float) -> None:
         if not self.head:
             assert self._planned_head is not None
-            self._start(self._planned_head, now)
+            self._start(_unsized(self._planned_head), now)
         self._is_padded = False
         self._heartbeats.limit = self._policy.heartbeat
 
@@ -269,7 +269,7 @@ class Reply:
 
     def _plan(self, head: Head, quiet_limit: float) -> None:
         if not self.head:
-            self._planned_head = _unsized(head)
+            self._planned_head = head
         if not self.is_stream:
             self._heartbeats.limit = quiet_limit
 

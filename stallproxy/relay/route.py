@@ -1,12 +1,14 @@
 """What a relay needs to know of an upstream from other requests, and what it tells them."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 from stallproxy.relay.clocks import Allowances, Period, Waits
 from stallproxy.relay.endings import Ending
 
 
-class Lesson(NamedTuple):
+class Lesson(Struct, frozen=True):
     """What an attempt that has ended teaches about its upstream and model."""
 
     ending: Ending

@@ -25,22 +25,19 @@ def outcome_of(relay: Relay) -> Outcome:
     # The openai SDK leaves at [DONE], without waiting for the end of the body.
     if not reply.ended and reply.seen.stage < Stage.FINISHED:
         return Outcome.CLIENT_GONE
-    if last_fault(relay) and not fault_of(leader):
+    if last_fault(relay) and not leader.fault:
         return Outcome.RECOVERED
     return Outcome.OK
-
-
-def fault_of(attempt: Attempt) -> Fault | None:
-    finding = attempt.finding
-    return finding.ending.fault if finding else None
 
 
 def last_fault(relay: Relay) -> Fault | None:
     """A backup that never led changed nothing for the request, so its fault is left out."""
     if relay.told:
         return relay.told.fault
-    faults = map(fault_of, reversed(relay.attempts.leaders))
-    return next(filter(None, faults), None)
+    for attempt in reversed(relay.attempts.leaders):
+        if attempt.fault:
+            return attempt.fault
+    return None
 
 
 def was_only_observed(attempt: Attempt) -> bool:
@@ -51,7 +48,7 @@ def was_only_observed(attempt: Attempt) -> bool:
 def time_in_stalls(relay: Relay, outcome: Outcome) -> float:
     """Seconds without content that ended in a stall's fault, or in the client giving up."""
     leader = relay.attempts.leader
-    stalled = [each for each in relay.attempts.leaders if fault_of(each) in STALLS]
+    stalled = [each for each in relay.attempts.leaders if each.fault in STALLS]
     if outcome is Outcome.CLIENT_GONE and leader not in stalled and _was_given_up(leader):
         stalled.append(leader)
     total = 0.0
@@ -65,7 +62,7 @@ def time_in_stalls(relay: Relay, outcome: Outcome) -> float:
 
 def longest_waits(attempt: Attempt) -> LongestWaits | None:
     """What `race_after=auto` is to remember of a healthy answer."""
-    longest = attempt.lesson().waits if attempt.ending else None
+    longest = attempt.healthy_waits
     if longest is None:
         return None
     return {
@@ -94,7 +91,7 @@ def _relayed_no_answer(attempt: Attempt) -> bool:
     if attempt.watch and attempt.watch.flaw is Flaw.FAILED_FINISH:
         return True
     if not was_only_observed(attempt):
-        return attempt.watch is None and fault_of(attempt) in _NO_ANSWER
+        return attempt.watch is None and attempt.fault in _NO_ANSWER
     assert attempt.finding is not None
     endings = filter(None, [attempt.finding.ending, attempt.ending])
     return any(each.fault in _NO_ANSWER and not each.relayable for each in endings)

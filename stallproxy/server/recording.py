@@ -20,7 +20,6 @@ from stallproxy.relay.io import Answer
 from stallproxy.relay.relay import Relay
 from stallproxy.server.guards import RejectedError
 from stallproxy.server.outcome import (
-    fault_of,
     last_fault,
     longest_waits,
     outcome_of,
@@ -69,7 +68,7 @@ class Recording:
 
     def log_fault(self, attempt: Attempt) -> None:
         head = attempt.head
-        if fault := fault_of(attempt):
+        if fault := attempt.fault:
             assert attempt.finding is not None
             ending = attempt.finding.ending
             event = "observed" if was_only_observed(attempt) else "fault"
@@ -115,7 +114,7 @@ class Recording:
     def try_of(self, attempt: Attempt, relay: Relay, now: float) -> Try:
         """An attempt that is still live is described as it stands now."""
         until = attempt.ended if attempt.ending else now
-        fault, finding, head = fault_of(attempt), attempt.finding, attempt.head
+        fault, finding, head = attempt.fault, attempt.finding, attempt.head
         race = relay.race.results.get(attempt)
         return Try(
             upstream=attempt.route.name,
@@ -157,7 +156,7 @@ class Recording:
 
     def _captures(self, record: Record, attempts: list[Attempt]) -> Iterator[Capture]:
         for attempt, kept in self.captures.items():
-            fault = fault_of(attempt)
+            fault = attempt.fault
             reached_upstream = attempt.head is not None or attempt.is_connected
             if fault in (None, Fault.SHUTDOWN) or not reached_upstream:
                 kept.claim.resize(0)

@@ -40,12 +40,13 @@ class Timeout:
     def __init__(self, seconds: float) -> None:
         self._due = now() + seconds
         self._scope = asyncio.timeout(None)
-        self._handle: asyncio.TimerHandle | None = None
+        self._handle: asyncio.Handle | None = None
 
     async def __aenter__(self) -> None:
         await self._scope.__aenter__()
         if self._due != OFF:
-            self._look()
+            # Most waits are over at once, and those need no timer.
+            self._handle = asyncio.get_running_loop().call_soon(self._look)
 
     async def __aexit__(self, *error: Any) -> None:
         if self._handle:

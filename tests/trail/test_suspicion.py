@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from stallproxy.config.units import OFF
 from stallproxy.relay.clocks import UNLIMITED, Allowance, Allowances, Clocks, Period
@@ -19,7 +20,7 @@ STREAM = Allowances(GAP, PROGRESS, Period.STEADY)
         pytest.param(STREAM, 300, 360, ("silence", 60, 180, NEAR_LIMIT), id="keep-alives stopped"),
         pytest.param(STREAM, 800, 870, ("progress", 870, 900, NEAR_LIMIT), id="stopped late"),
         pytest.param(
-            STREAM._replace(progress=Allowance(OFF, "progress_timeout")),
+            replace(STREAM, progress=Allowance(OFF, "progress_timeout")),
             *(59, 60, ("progress", 60, OFF, QUIET)),
             id="kept alive without a limit",
         ),
@@ -44,7 +45,7 @@ def test_the_clock_to_watch_when_the_last_content_came_at_zero(
 
 
 def test_slow_pings_keep_one_clock_and_one_colour():
-    clocks, seen = Clocks(STREAM._replace(silence=Allowance(10)), 0), set()
+    clocks, seen = Clocks(replace(STREAM, silence=Allowance(10)), 0), set()
     for now in range(6, 60):
         if now % 6 == 0:
             clocks.heard(now)
