@@ -94,6 +94,7 @@ class Case:
             seed=self.seed,
         )
         world.lag_after_write = self.lags
+        world.reads_body_with_head = self.seed % 2 == 1
         world.schedule(self.suspended_at, lambda: world.suspend(self.suspended_for))
         world.schedule(self.leaves_at, world.leave)
         world.schedule(self.shuts_down_at, lambda: world.relay.on_shutdown(world.now))

@@ -97,6 +97,8 @@ class World:
         self.pauses: list[tuple[float, float]] = []
         self.lag_after_write: dict[int, float] = {}
         """The client stops reading for so many seconds after the write with this number."""
+        self.reads_body_with_head = False
+        """Bytes that follow a head at once come in the same read."""
         self.logs: list[tuple[float, str, dict[str, object]]] = []
         self.budget = Budget(max_buffered)
         self.served: Answer | None = None
@@ -217,13 +219,18 @@ class World:
             socket.frozen_for = 0.0
             return self.schedule(socket.due + delay, lambda: self._play(socket, script))
         for event in script:
+            if not isinstance(event, bytes):
+                self._read(socket)
             if socket.closed_at is not None or event is Then.FREEZE:
                 return None
             if isinstance(event, float | int):
                 socket.due = self.now + event
                 return self.schedule(socket.due, lambda: self._play(socket, script))
-            self.arrive(socket, event)
-        return None
+            if isinstance(event, Head) and self.reads_body_with_head:
+                socket.unread.append(event)
+            else:
+                self.arrive(socket, event)
+        return self._read(socket)
 
     def _read(self, socket: Socket) -> None:
         relay, attempt, now = self.relay, socket.attempt, self.now
@@ -234,13 +241,21 @@ class World:
                 relay.on_bytes(attempt, event, now)
             elif isinstance(event, Head):
                 relay.on_bytes(attempt, b"", now)
-                relay.on_head(attempt, replace(event, headers=event.headers.copy()), now)
+                head = replace(event, headers=event.headers.copy())
+                relay.on_head(attempt, head, self._take_bytes(socket), now)
             elif isinstance(event, Ending):
                 relay.on_unreachable(attempt, event, now)
             elif event is Wire.CONNECTED:
                 relay.on_connected(attempt, True, now)
             else:
                 relay.on_eof(attempt, None if event is Wire.END else "it broke", now)
+
+    def _take_bytes(self, socket: Socket) -> bytes:
+        """The piece of the body that is waiting right behind the head."""
+        if not (socket.unread and isinstance(data := socket.unread[0], bytes)):
+            return b""
+        socket.delivered.append((self.now, socket.unread.popleft()))
+        return data
 
     def _socket(self, attempt: Attempt) -> Socket:
         (socket,) = (socket for socket in self.live if socket.attempt is attempt)

@@ -10,6 +10,8 @@ from typing import Final
 
 _M_MMAP_THRESHOLD: Final = -3
 _M_ARENA_MAX: Final = -8
+_YOUNG_OBJECTS: Final = 10_000
+"""Requests leave no cycles. At Python's 700, every dozen of them would set off a vain search."""
 
 
 def load_command(name: str) -> ModuleType:
@@ -20,6 +22,7 @@ def load_command(name: str) -> ModuleType:
         return importlib.import_module(f"stallproxy.cli.{name}")
     finally:
         gc.freeze()  # or each full collection would walk it all again, with streams waiting
+        gc.set_threshold(_YOUNG_OBJECTS)
         gc.enable()
 
 

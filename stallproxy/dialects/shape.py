@@ -35,7 +35,9 @@ class Head(msgspec.Struct, frozen=True):
 
     @property
     def encoding(self) -> str:
-        encoding = ",".join(self.headers.getall("Content-Encoding", ())).strip().lower()
+        if "Content-Encoding" not in self.headers:
+            return ""
+        encoding = ",".join(self.headers.getall("Content-Encoding")).strip().lower()
         return "" if encoding == "identity" else encoding
 
     @property
@@ -86,6 +88,8 @@ def shape_of(
     if not head.watchable:
         return Shape.OTHER
     declared = dialect_for_media_type(head.media_type, dialect)
+    if declared and not request.wants_document:
+        return declared
     text = inflate_start(start, head.encoding, PEEK_LIMIT).removeprefix(BOM_UTF8).lstrip()
     may_grow = not complete and len(start) < PEEK_LIMIT
     if request.wants_document and head.status == 200:

@@ -55,16 +55,17 @@ class Hold:
             return frames
         ready: list[Frame] = []
         for frame in frames:
-            if self._given_up or not self._waits(frame):
-                if self._last:
-                    ready += self._take()
+            if self._flowing and frame.stage is Stage.OPEN:
                 ready.append(frame)
+            elif self._given_up or not self._waits(frame):
+                ready += self._take()
+                ready.append(frame)
+                self._flowing = self._mode == "start" and frame.highest >= Kind.REASONING
             else:
+                self._flowing = False
                 self._add(frame)
                 if not self._fits(len(self._bytes)):
                     ready += self.release()
-        if self._mode == "start":
-            self._flowing = frames[-1].highest >= Kind.REASONING and self._last is None
         return ready
 
     def release(self) -> list[Frame]:

@@ -151,8 +151,11 @@ class Relay:
         attempt.end(ending, now)
         self._advance(now)
 
-    def on_head(self, attempt: Attempt, head: Head, now: float) -> None:
+    def on_head(self, attempt: Attempt, head: Head, data: bytes, now: float) -> None:
+        """`data` is the part of the body that came together with the head."""
         attempt.on_head(head, now)
+        if not attempt.ending:
+            attempt.on_bytes(data, now)
         self._advance(now)
 
     def on_bytes(self, attempt: Attempt, data: bytes, now: float) -> None:

@@ -223,20 +223,20 @@ class Reply:
 
     def await_stream(self) -> None:
         """If the upstream has not answered by `header_wait`, start the stream without it."""
-        headers = CIMultiDict({"Content-Type": self.seen.dialect.media_types[0]})
-        headers["Cache-Control"] = "no-cache"
-        self._plan(Head(200, "OK", headers), self._policy.header_wait)
+        self._heartbeats.limit = self._policy.header_wait
 
     def expect_stream(self, head: Head, dialect: type[Dialect]) -> None:
         """The upstream has answered. Its head leaves with the first frame or heartbeat."""
         if self.seen.highest is Kind.KEEPALIVE:
             self.seen.dialect = dialect
-        self._plan(head, min(self._policy.heartbeat, self._heartbeats.limit))
+        if not self.head:
+            self._planned_head = head
+        if not self.is_stream:
+            self._heartbeats.limit = min(self._policy.heartbeat, self._heartbeats.limit)
 
     def start_stream(self, now: float) -> None:
         if not self.head:
-            assert self._planned_head is not None
-            self._start(_unsized(self._planned_head), now)
+            self._start(_unsized(self._planned_head or _own_head(self.seen.dialect)), now)
         self._is_padded = False
         self._heartbeats.limit = self._policy.heartbeat
 
@@ -266,12 +266,6 @@ class Reply:
             # The client was reading until now, so it needs no heartbeat.
             self._heartbeats.written_at = now
             self._unread.resize(0)
-
-    def _plan(self, head: Head, quiet_limit: float) -> None:
-        if not self.head:
-            self._planned_head = head
-        if not self.is_stream:
-            self._heartbeats.limit = quiet_limit
 
     def _start(self, head: Head, now: float) -> None:
         self.head = head
@@ -324,6 +318,12 @@ class Reply:
 
     def close(self) -> None:
         self._splicer.close()
+
+
+def _own_head(dialect: type[Dialect]) -> Head:
+    """The head of a stream that starts before the upstream has answered."""
+    headers = CIMultiDict({"Content-Type": dialect.media_types[0], "Cache-Control": "no-cache"})
+    return Head(200, "OK", headers)
 
 
 def _unsized(head: Head) -> Head:

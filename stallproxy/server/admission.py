@@ -22,7 +22,7 @@ from stallproxy.server.guards import RejectedError, check_host, check_token, fro
 from stallproxy.server.hints import hint_at_headers
 from stallproxy.upstream import clock
 from stallproxy.upstream.client import Client
-from stallproxy.upstream.forwarding import VIA_PREFIX, climbs, encoding_of
+from stallproxy.upstream.forwarding import OWN_HEADER_PREFIX, VIA_PREFIX, climbs, encoding_of
 from stallproxy.upstream.kept import KeptAnswers
 from stallproxy.upstream.redirects import Mount
 from stallproxy.upstream.routing import Route, Router
@@ -67,7 +67,8 @@ async def admit(
         _check(http, shared.settings, shared.via)
         destination = _destination(http.rel_url, shared)
     mount, targets, url = destination
-    overrides = _overrides(http.headers)
+    has_own_headers = OWN_HEADER_PREFIX in " ".join(http.headers).lower()
+    overrides = _overrides(http.headers) if has_own_headers else {}
     body = await read_body(http, shared.settings, claim)
     encoding = encoding_of(http.headers)
     plain = await inflated(body, encoding, shared.settings.max_request_size, shared.inflating)
@@ -80,7 +81,8 @@ async def admit(
         user_agent=http.headers.get("User-Agent", ""),
     )
     settings = mount.upstream.settings_for(request.model)
-    hint_at_headers(http.headers, settings)
+    if has_own_headers:
+        hint_at_headers(http.headers, settings)
     targets = _allowed(targets, http.headers, settings)
     portable = len(targets) > 1 and _is_portable(http, request, plain)
     incoming = Incoming(

@@ -53,7 +53,7 @@ class Exchange:
     ) -> None:
         self.writer = Writer(http)
         client = client_for(http.headers.get("User-Agent", "")).name
-        request_id = _RANDOM.randbytes(8).hex()
+        request_id = f"{_RANDOM.getrandbits(64):016x}"
         self.recording = Recording(request_id, http.path, time(), clock.now(), client)
         self.writer.peer.request_id = request_id
         self.write = self.writer.send

@@ -17,7 +17,7 @@ from stallproxy.server.exchange import Exchange
 from stallproxy.server.listening import Listening
 from stallproxy.server.routes import Routes, is_own
 from stallproxy.server.status import open_requests
-from stallproxy.server.timer import in_turn
+from stallproxy.server.timer import Chores
 from stallproxy.trail.history import History
 from stallproxy.trail.metrics import Gauges, Metrics
 from stallproxy.trail.outbox import Outbox
@@ -65,6 +65,7 @@ class Proxy:
         self._readers = Readers(settings, metrics.add, history.add, on_record)
         self._routes = Routes(config, history, metrics, self._streams, hosts)
         self._open: set[Exchange] = set()
+        self._recording = Chores()
         self._idle = asyncio.Event()
         self._idle.set()
         self._listening = listening_for(self._handle, settings)
@@ -103,6 +104,7 @@ class Proxy:
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
         if is_own(http):
+            await self._recording.catch_up()  # or a request that has just ended would look open
             return await self._routes.answer(http)
         return await self.exchange(http, None)
 
@@ -116,7 +118,7 @@ class Proxy:
         try:
             await exchange.run()
         finally:
-            in_turn(partial(self._record, exchange, clock.now()), slack=1.0)  # clients come first
+            self._recording.add(partial(self._record, exchange, clock.now()))
         return exchange.writer
 
     def _record(self, exchange: Exchange, ended: float) -> None:

@@ -19,6 +19,8 @@ from stallproxy.upstream import clock
 _Queue = list[tuple[float, int, Callable[[], None]]]
 _LEAST_SLICE: Final = 0.003
 _SHARE_OF_TURN: Final = 0.25
+_GATHERING: Final = 0.03
+_CHORE_SLACK: Final = 1.0
 _queues: Final = WeakKeyDictionary[asyncio.AbstractEventLoop, _Queue]()
 _numbers: Final = itertools.count()
 
@@ -63,6 +65,38 @@ class Timer:
         if handle is self._handle and self._callback:  # it was not cancelled while it queued
             self._handle, self._when = None, math.inf
             self._callback()
+
+
+class Chores:
+    """Jobs that give way to clients, and that take less CPU when many are done in a row.
+
+    One that comes alone gets its turn at once. Those that follow it closely wait for each other.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: list[Callable[[], None]] = []
+        self._is_gathering = False
+
+    def add(self, job: Callable[[], None]) -> None:
+        self._waiting.append(job)
+        if not self._is_gathering:
+            self._is_gathering = True
+            asyncio.get_running_loop().call_later(_GATHERING, self._end_gathering)
+            self._release()
+
+    async def catch_up(self) -> None:
+        """Give those that are waiting their turn now."""
+        self._release()
+        await asyncio.sleep(0)
+
+    def _end_gathering(self) -> None:
+        self._is_gathering = False
+        self._release()
+
+    def _release(self) -> None:
+        for job in self._waiting:
+            in_turn(job, slack=_CHORE_SLACK)
+        self._waiting.clear()
 
 
 def in_turn(job: Callable[[], None], *, slack: float = 0.0) -> None:

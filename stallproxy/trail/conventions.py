@@ -4,7 +4,7 @@ Every value comes from a table here, so no client or upstream can add a label to
 """
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import Final
 
 from yarl import URL
@@ -49,7 +49,12 @@ _PATH_ENDS: Final = {re.compile(rf"({end})/?$"): name for end, name in _OPERATIO
 def operation_of(record: Record) -> str:
     if record.dialect.startswith("agui"):  # an agent can be served on any path
         return "invoke_agent"
-    return next((name for end, name in _PATH_ENDS.items() if end.search(record.path)), OTHER)
+    return _operation_at(record.path)
+
+
+@lru_cache(maxsize=64)
+def _operation_at(path: str) -> str:
+    return next((name for end, name in _PATH_ENDS.items() if end.search(path)), OTHER)
 
 
 def provider_of(record: Record) -> str:

@@ -94,19 +94,7 @@ class Connection:
         if (content := self._content) is None:
             self._tell(self._relay.on_bytes, self._attempt, b"")
             return
-        data = b""
-        try:
-            # A read may make aiohttp parse more. Counting is cheaper than an empty read.
-            while content.total_bytes > self._taken and (piece := content.read_nowait()):
-                data += piece
-                self._taken += len(piece)
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
-            pass  # the framing is bad, so aiohttp closes the socket and `lost` follows
-        if self._is_paused and self._tap:
-            self._tap.pause(True)  # reading from aiohttp has resumed the socket
-        if self._capture:
-            self._capture.read(data)
-        self._tell(self._relay.on_bytes, self._attempt, data)
+        self._tell(self._relay.on_bytes, self._attempt, self._read(content))
         if content.is_eof():
             self._end("clean", None)
 
@@ -121,6 +109,21 @@ class Connection:
             self._end("clean", None)
         else:
             self._end("closed", "the connection closed in mid-body")
+
+    def _read(self, content: aiohttp.StreamReader) -> bytes:
+        data = b""
+        try:
+            # A read may make aiohttp parse more. Counting is cheaper than an empty read.
+            while content.total_bytes > self._taken and (piece := content.read_nowait()):
+                data += piece
+                self._taken += len(piece)
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
+            pass  # the framing is bad, so aiohttp closes the socket and `lost` follows
+        if self._is_paused and self._tap:
+            self._tap.pause(True)  # reading from aiohttp has resumed the socket
+        if self._capture:
+            self._capture.read(data)
+        return data
 
     def _end(self, state: BodyState, broken: str | None) -> None:
         if self._state == "open" and not self._is_closed:
@@ -183,9 +186,9 @@ class Connection:
             self._capture.head(head)
         if self._mount:
             self._mount.relocate(head, outgoing.url)
-        self._tell(self._relay.on_head, self._attempt, head)
-        if not self._is_closed:
-            self.received()
+        self._tell(self._relay.on_head, self._attempt, head, self._read(response.content))
+        if response.content.is_eof():
+            self._end("clean", None)
 
     def _was_stale(self) -> bool:
         """Whether the server had closed a pooled connection before the request came."""

@@ -98,7 +98,7 @@ async def test_the_proxy_in_front_of_the_mock_logs_json_and_stops_on_sigterm(tmp
     assert process.returncode == 0
     assert b"gap_timeout 500ms (follows first_timeout" in banner
     lines = [json.loads(line) for line in log.splitlines()]
-    assert [(line["event"], line.get("outcome")) for line in lines[:4]] == [
+    assert [(line["event"], line.get("outcome")) for line in lines if "request_id" in line] == [
         ("silence", None),
         ("fault", None),
         ("request", "failed"),

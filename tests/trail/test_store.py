@@ -121,7 +121,9 @@ async def test_a_full_disk_costs_only_records_and_one_warning(rig, tmp_path, log
         return database
 
     monkeypatch.setattr(Writer, "_open", tiny)
-    proxy = await rig(HEALTHY, trail=str(tmp_path / "t.db"))
+    proxy = await rig(HEALTHY, trail=str(written(tmp_path / "t.db")))
+    await proxy.ask()
+    await until(lambda: read(tmp_path / "t.db"))
     assert {(await proxy.ask()).body for _ in range(40)} == {WHOLE}
     await until(lambda: logs)
     metrics = (await proxy.get("/_stallproxy/metrics")).body.decode()
