@@ -118,7 +118,7 @@ def check_stream(dialect: type[Dialect], size: int, data: bytes) -> None:
 
     seen = Seen(dialect)
     for frame in frames:
-        seen.note(frame)
+        seen.note([frame])
         if dialect.framing is Framing.SSE:
             assert SSEFramer.data(frame.raw) == _data_by_the_book(frame.raw)
     seen.dialect.heartbeat(seen)

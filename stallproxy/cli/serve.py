@@ -17,7 +17,7 @@ from stallproxy.config.units import format_duration
 from stallproxy.config.upstreams import Config, Upstream
 from stallproxy.server.proxy import Proxy
 from stallproxy.server.routes import PREFIX
-from stallproxy.trail.log import Log, log_record
+from stallproxy.trail.log import Log
 from stallproxy.trail.running import announced
 from stallproxy.upstream.forwarding import public
 
@@ -41,7 +41,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 async def _serve(config: Config, log: Log) -> None:
-    proxy = Proxy(config, on_record=log_record, environ=os.environ, log=log.outbox)
+    proxy = Proxy(config, on_record=log.add_record, environ=os.environ, log=log.outbox)
     stopping = asyncio.Event()
     loop.on_stop_signal(lambda: proxy.interrupt() if stopping.is_set() else stopping.set())
     try:

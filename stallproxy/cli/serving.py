@@ -17,7 +17,7 @@ from stallproxy.intercept.interceptor import Interceptor
 from stallproxy.intercept.processes import Processes
 from stallproxy.intercept.visits import Visits
 from stallproxy.server.proxy import Proxy
-from stallproxy.trail.log import Log, log_record
+from stallproxy.trail.log import Log
 from stallproxy.trail.record import Record
 from stallproxy.trail.running import announced
 from stallproxy.trail.tally import Tally
@@ -127,7 +127,7 @@ class _Serving:
         return self._interceptor is not None and self._interceptor.tunnel.is_in_use
 
     def _on_record(self, record: Record) -> None:
-        log_record(record)
+        self._log.add_record(record)
         self._tally.add(record)
 
     async def _report(self, *lines: str, stays: bool = False) -> None:

@@ -78,15 +78,17 @@ class Seen:
     def is_over(self) -> bool:
         return self.stage >= (Stage.ENDED if self.dialect.goes_on_after_finish else Stage.FINISHED)
 
-    def note(self, frame: Frame) -> None:
-        if frame.kind > self.highest:
-            self.highest = frame.kind
-        self.stage = frame.stage
-        self.dialect = frame.dialect
-        if self.identity is None:
-            self.identity = frame.identity
-        self.position = frame.position
-        self.has_call = frame.follows_call
+    def note(self, frames: list[Frame]) -> None:
+        for frame in frames:
+            if frame.kind > self.highest:
+                self.highest = frame.kind
+            if self.identity is None:
+                self.identity = frame.identity
+        last = frames[-1]
+        self.stage = last.stage
+        self.dialect = last.dialect
+        self.position = last.position
+        self.has_call = last.follows_call
 
 
 @dataclass(frozen=True, slots=True)

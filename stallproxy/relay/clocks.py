@@ -41,6 +41,9 @@ class Period(StrEnum):
     """The whole of a call that asks for no stream."""
 
 
+_AFTER_CONTENT: Final = (Period.STEADY, Period.PATIENT, Period.FINISHED)
+
+
 class Allowances(Struct, frozen=True):
     silence: Allowance
     progress: Allowance
@@ -132,8 +135,8 @@ class Clocks:
     @property
     def longest_gap(self) -> float:
         """The longest silence after the first content."""
-        later = self.longest.keys() - {Period.BEFORE_CONTENT, Period.DOCUMENT}
-        return max((self.longest[period].silence for period in later), default=0.0)
+        gaps = [waits.silence for period, waits in self.longest.items() if period in _AFTER_CONTENT]
+        return max(gaps, default=0.0)
 
     def allow(self, allowances: Allowances, now: float) -> None:
         self._waits.progress = max(self._waits.progress, self.since_progress(now))

@@ -181,8 +181,7 @@ class Reply:
             self.start_stream(now)
             if self._has_beaten:
                 data = data.removeprefix(BOM_UTF8)  # past the first byte, it would spoil a line
-        for frame in frames:
-            seen.note(frame)
+        seen.note(frames)
         self._write(data, now)
         if self.seam:
             self.seam = self._splicer.seam_after(frames, seen)
@@ -202,8 +201,8 @@ class Reply:
         if not self.head:
             self._start(head, now)
         self._write(data, now)
-        for frame in frames:
-            self.seen.note(frame)
+        if frames:
+            self.seen.note(frames)
 
     # The head and the heartbeats
 

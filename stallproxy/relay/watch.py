@@ -152,7 +152,7 @@ class Watch:
             return self._unfinished(None, lost_half=False)
         mode = (self.first_content_at is not None, reader.patient, reader.in_block)
         if mode == self._mode and reader.stage is self._stage is Stage.OPEN:
-            return self._frame(raw, kind, Stage.OPEN)  # this is the usual frame, in mid-answer
+            return self._frame(raw, kind, self._stage)  # this is the usual frame, in mid-answer
         return self._read_turn(raw, kind, mode, now)
 
     def _read_loop(self, now: float) -> Ending | None:

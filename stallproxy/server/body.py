@@ -59,7 +59,7 @@ def _admit(size: int, settings: Settings, claim: Claim) -> None:
 async def _next_piece(http: web.BaseRequest, timeout: float) -> bytes:
     try:
         if http.content.is_eof():
-            return await http.content.readany()
+            return http.content.read_nowait()
         async with clock.Timeout(timeout):
             return await http.content.readany()
     except web.RequestPayloadError:

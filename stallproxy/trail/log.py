@@ -53,15 +53,24 @@ class Log:
             wrapper_class=structlog.make_filtering_bound_logger(level),
             cache_logger_on_first_use=True,
         )
+        self._shows_requests = structlog.get_logger().is_enabled_for(logging.INFO)
         logging.basicConfig(handlers=[_Bridge()], level=logging.WARNING, force=True)
+
+    def add_record(self, record: Record) -> None:
+        """Every request has this line, so it goes straight to the thread."""
+        if self._shows_requests:
+            self._put({"record": record, "event": "request"}, "info")
 
     def close(self) -> None:
         self.outbox.close()
 
     def _enqueue(self, _logger: Any, level: str, event: EventDict) -> EventDict:
+        self._put(event, level)
+        raise structlog.DropEvent
+
+    def _put(self, event: EventDict, level: str) -> None:
         event.update(level=level, timestamp=datetime.now(UTC))
         self.outbox.put(event)
-        raise structlog.DropEvent
 
     def _warn_later(self, why: str) -> None:
         event = {"event": "log lines are being dropped", "why": why}
@@ -84,20 +93,19 @@ class Log:
             text = text[os.write(self._descriptor, text) :]
 
     def _line(self, event: EventDict) -> object:
-        moment = event["timestamp"]
+        moment, record = event["timestamp"], event.pop("record", None)
         if self._console:
             event["timestamp"] = moment.astimezone().strftime("%H:%M:%S")
+            if record:
+                fields = msgspec.to_builtins(record)
+                event.update({name: fields[name] for name in _FOR_PEOPLE if fields[name]})
         else:
             event["timestamp"] = moment.isoformat(timespec="milliseconds")
-        if record := event.pop("record", None):
-            fields = msgspec.to_builtins(record)
-            shown = [name for name in _FOR_PEOPLE if fields[name]] if self._console else fields
-            event.update({name: fields[name] for name in shown})
+            if record:
+                # This is far quicker than `json`, and a record's text is all printable.
+                line = msgspec.json.encode({**event, **msgspec.structs.asdict(record)})
+                return msgspec.json.format(line, indent=0).decode()
         return self._render(None, event["level"], event)
-
-
-def log_record(record: Record) -> None:
-    _log.info("request", record=record)
 
 
 class _Bridge(logging.Handler):

@@ -29,7 +29,7 @@ def kind_of(record: Record) -> str:
         return WEBSOCKET
     if record.restart == ASKED:
         return ASKED
-    return record.outcome.value
+    return record.outcome
 
 
 def extra_requests(attempts: int, restart: str | None) -> int:

@@ -135,7 +135,7 @@ class Router:
             for target in targets
             if (portable or not target.is_other_account) and not (request.embeds and target.model)
         ]
-        if request.repeatable:
+        if request.repeatable and len(routes) > 1:
             routes.sort(key=lambda route: route.is_failing(now))
         return routes
 

@@ -225,8 +225,8 @@ def test_responses_numbers_follow_what_the_client_has_seen():
     error, failed = payloads(Responses.error_frames(FAILURE, seen))
     assert (error["sequence_number"], failed["response"]["id"]) == (0, "resp_r1")
     assert Responses.heartbeat(seen) == COMMENT
-    seen.note(frames[0])
-    seen.note(frames[1])
+    seen.note(frames[:1])
+    seen.note(frames[1:2])
     assert payloads(Responses.heartbeat(seen)) == [{"type": "keepalive", "sequence_number": 1}]
     error, failed = payloads(Responses.error_frames(FAILURE, seen))
     assert (error["sequence_number"], failed["sequence_number"]) == (2, 3)

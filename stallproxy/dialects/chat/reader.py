@@ -143,7 +143,6 @@ class Chat(Dialect):
         return Kind.PREFILL
 
     def _read_choice(self, choice: _Choice) -> Kind:
-        kind = Kind.STRUCTURE
         if self.request.choices > 1:
             self._turn_to(choice.index or 0)
         if isinstance(choice.delta, _Delta):
@@ -151,6 +150,8 @@ class Chat(Dialect):
         elif choice.delta or any(dig(choice.message, key) for key in ("content", "tool_calls")):
             kind = self._content(Kind.OTHER)
             self.has_call |= bool(dig(choice.message, "tool_calls"))
+        else:
+            kind = Kind.STRUCTURE
         if choice.text:
             kind = max(kind, self._content(Kind.TEXT, choice.text))
         if kind is Kind.TEXT:
