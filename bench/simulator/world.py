@@ -187,7 +187,8 @@ class World:
 
     def suspend(self, seconds: float) -> None:
         """Stop the proxy and the upstreams together. Our clock moves as the proxy's own would."""
-        counted = Uptime(self.now).now(self.now + seconds) - self.now
+        readings = iter([self.now, self.now + seconds])
+        counted = Uptime(readings.__next__).now() - self.now
         for socket in self.live:
             socket.frozen_for += counted
         self.now += counted

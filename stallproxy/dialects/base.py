@@ -269,9 +269,13 @@ class Dialect:
         """Note a piece of a tool call. A model may loop inside one call, or across many."""
         if name:
             self._content(Kind.TOOL, name)
-        if arguments and not isinstance(arguments, str):
-            arguments = encode(arguments).decode()
-        return self._content(Kind.TOOL, arguments)
+        if not arguments:
+            self.loop.blanks = 0
+        elif isinstance(arguments, str):
+            self.loop.feed(arguments)
+        else:
+            self.loop.feed(encode(arguments).decode())
+        return Kind.TOOL
 
     def _turn_to(self, choice: object) -> None:
         """The content that follows is this choice's."""

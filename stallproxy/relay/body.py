@@ -58,15 +58,13 @@ class Body:
 
     __slots__ = ()
 
+    has_backlog = False
+    """It has more to do with the bytes that it has, so the socket should not be read."""
+
     @property
     def verdict(self) -> Ending | None:
         """The ending, where it is clear before the attempt has ended."""
         return None
-
-    @property
-    def has_backlog(self) -> bool:
-        """It has more to do with the bytes that it has, so the socket should not be read."""
-        return False
 
     @property
     def size(self) -> int:
@@ -194,7 +192,7 @@ class Sniffing(_Unframed):
 class Streaming(Body):
     """Inflates the body if need be, and has a `Watch` cut it into frames."""
 
-    __slots__ = ("_claim", "_clocks", "_frames", "_has_backlog", "_inflater", "_size", "watch")
+    __slots__ = ("_claim", "_clocks", "_frames", "_inflater", "_size", "has_backlog", "watch")
 
     def __init__(self, dialect: type[Dialect], encoding: str, context: Context, now: float) -> None:
         reader = dialect(context.request)
@@ -209,17 +207,13 @@ class Streaming(Body):
         self._clocks = context.clocks
         self._claim = context.claim
         self._inflater = Inflater(encoding) if encoding else None
-        self._has_backlog = False
+        self.has_backlog = False
         self._frames: list[Frame] = []
         self._size = 0
 
     @property
     def verdict(self) -> Ending | None:
         return self.watch.verdict() if self.watch.reader.error else None
-
-    @property
-    def has_backlog(self) -> bool:
-        return self._has_backlog
 
     @property
     def size(self) -> int:
@@ -258,7 +252,7 @@ class Streaming(Body):
 
     def release_buffers(self) -> None:
         self._inflater = None
-        self._has_backlog = False
+        self.has_backlog = False
         self.watch.half_frame.clear()
         self.take_frames()
 
@@ -266,7 +260,7 @@ class Streaming(Body):
         """Take one slice. One read may inflate a thousandfold, and other streams must run."""
         inflater.feed(data)
         plain = inflater.read()
-        self._has_backlog = len(plain) >= SLICE or inflater.has_input
+        self.has_backlog = len(plain) >= SLICE or inflater.has_input
         self._clocks.heard(now)
         return plain
 

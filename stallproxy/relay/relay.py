@@ -162,10 +162,10 @@ class Relay:
         state_changed = attempt.on_bytes(data, now)
         if state_changed or self.race.backup:
             self._advance(now)
-        else:
-            self._send_frames(attempt, now)
-            if (due := self.reply.next_stand_in(attempt)) != OFF:
-                self._io.wake_by(due)
+            return
+        client_has_heard = self._send_frames(attempt, now)
+        if not client_has_heard:
+            self._io.wake_by(self.reply.next_stand_in(attempt))
 
     def on_eof(self, attempt: Attempt, broken: str | None, now: float) -> None:
         attempt.on_eof(broken, now)
@@ -247,11 +247,15 @@ class Relay:
         elif head.watchable and not head.media_type and self._request.wants_stream:
             reply.expect_stream(head, self._dialect)  # heartbeats begin while it is sniffed
 
-    def _send_frames(self, leader: Attempt, now: float) -> None:
-        if frames := leader.take_frames():
-            self.reply.offer(frames, now)
-            if self._has_body and not self.reply.seam and not self.race.may_need_body:
-                self._release_body()
+    def _send_frames(self, leader: Attempt, now: float) -> bool:
+        """True if any went out."""
+        frames = leader.take_frames()
+        if not frames:
+            return False
+        went_out = self.reply.offer(frames, now)
+        if self._has_body and not self.reply.seam and not self.race.may_need_body:
+            self._release_body()
+        return went_out
 
     def _stand_in(self, now: float) -> None:
         """The client must hear of the leader, though all that it has sent is kept back."""

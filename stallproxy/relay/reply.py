@@ -151,14 +151,16 @@ class Reply:
         self._hold = Hold(self._policy.hold, may_retry=self.may_retry, fits=self._room)
         self._splice = self._splicer.splice(self.seen, continuation)
 
-    def offer(self, frames: list[Frame], now: float) -> None:
-        """Send these frames, but for those that must be held."""
+    def offer(self, frames: list[Frame], now: float) -> bool:
+        """Send these frames, but for those that must be held. True if any went out."""
         if self._splice:
             frames = self._splice.rewrite(frames)
         if self._policy.mirror_reasoning:
             frames = [mirrored(frame) for frame in frames]
         if frames := self._hold.admit(frames):
             self._send(frames, now)
+            return True
+        return False
 
     def release_held(self, now: float) -> None:
         if frames := self._hold.release():

@@ -6,6 +6,7 @@ between two readings is taken out. This happens in the reading itself, because a
 socket's event may come before any timer.
 """
 
+from collections.abc import Callable
 from typing import Final
 
 TICK: Final = 0.25
@@ -15,13 +16,15 @@ LONGEST_STEP: Final = 2 * TICK
 class Uptime:
     """Turns readings of a monotonic clock into a time that leaves out suspensions."""
 
-    __slots__ = ("_last_reading", "_suspended")
+    __slots__ = ("_last_reading", "_read", "_suspended")
 
-    def __init__(self, reading: float) -> None:
-        self._last_reading = reading
+    def __init__(self, read: Callable[[], float]) -> None:
+        self._read = read
+        self._last_reading = read()
         self._suspended = 0.0
 
-    def now(self, reading: float) -> float:
+    def now(self) -> float:
+        reading = self._read()
         step = reading - self._last_reading
         self._last_reading = reading
         if step > LONGEST_STEP:

@@ -10,12 +10,8 @@ from typing import Any, Final
 from stallproxy.config.units import OFF
 from stallproxy.relay.uptime import TICK, Uptime
 
-_uptime: Final = Uptime(monotonic())
-
-
-def now() -> float:
-    """It keeps pace with real time only while a `Ticker` runs."""
-    return _uptime.now(monotonic())
+now: Final = Uptime(monotonic).now
+"""It keeps pace with real time only while a `Ticker` runs."""
 
 
 class Ticker:

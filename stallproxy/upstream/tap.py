@@ -71,7 +71,9 @@ class Tap(sockets.Front, asyncio.BufferedProtocol):
         return self._scratch
 
     def buffer_updated(self, nbytes: int) -> None:
-        self._pass_on(self._scratch[:nbytes].tobytes())
+        self.behind.data_received(self._scratch[:nbytes].tobytes())
+        if self.listener:
+            self.listener.received()
         if nbytes >= LARGE_READ:
             # The loop would read this socket many times over before it turned to another.
             self._is_resting = True
@@ -96,18 +98,15 @@ class Tap(sockets.Front, asyncio.BufferedProtocol):
         # came in this turn of the loop needs the next one to take its body.
         asyncio.get_running_loop().call_soon(self._pass_loss_on, exc)
 
-    def _pass_on(self, data: bytes) -> None:
-        self.behind.data_received(data)
-        if self.listener:
-            self.listener.received()
-
     def _pass_tail_on(self) -> None:
         """What had arrived, but was still in the kernel or in a layer of TLS."""
         tail = sockets.unread(self._spare) if self._spare else b""
         for layer in self._layers:
             tail = layer.decrypt_rest(tail)
         for start in range(0, len(tail), LARGE_READ):
-            self._pass_on(tail[start : start + LARGE_READ])
+            self.behind.data_received(tail[start : start + LARGE_READ])
+            if self.listener:
+                self.listener.received()
 
     def _pass_loss_on(self, error: Exception | None) -> None:
         if self._is_full:  # or aiohttp 3.13 logs that no cancelled upload took the error

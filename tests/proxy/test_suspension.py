@@ -16,14 +16,13 @@ HOUR = 3600.0
 
 
 def test_uptime_keeps_pace_while_it_is_read_and_skips_a_suspension():
-    uptime = Uptime(0.0)
-    readings = [TICK, TICK + LONGEST_STEP, HOUR, HOUR + 0.125]
-    assert [uptime.now(each) for each in readings] == [0.25, 0.75, 1.0, 1.125]
+    uptime = Uptime(iter([0.0, TICK, TICK + LONGEST_STEP, HOUR, HOUR + 0.125]).__next__)
+    assert [uptime.now() for _ in range(4)] == [0.25, 0.75, 1.0, 1.125]
 
 
 def test_a_loop_with_very_long_turns_still_gets_on():
-    uptime = Uptime(0.0)
-    assert [uptime.now(each) for each in (2.0, 4.0, 6.0)] == [TICK, 2 * TICK, 3 * TICK]
+    uptime = Uptime(iter([0.0, 2.0, 4.0, 6.0]).__next__)
+    assert [uptime.now() for _ in range(3)] == [TICK, 2 * TICK, 3 * TICK]
 
 
 @pytest.fixture
@@ -37,8 +36,7 @@ async def suspend(monkeypatch):
     def suspend():
         skipped[0] += HOUR
 
-    monkeypatch.setattr(clock, "_uptime", Uptime(monotonic()))
-    monkeypatch.setattr(clock, "monotonic", monotonic)
+    monkeypatch.setattr(clock, "now", Uptime(monotonic).now)
     monkeypatch.setattr(loop, "time", monotonic)
     return suspend
 

@@ -59,7 +59,7 @@ def further_wins(self, backup, now, judge=Race._judge):
             "more attempts|never ends",
         ),
         (Heartbeats, "next_stand_in", lambda *_, **__: OFF, "kept waiting"),
-        (Uptime, "now", lambda self, reading: reading, "healthy stream|too long"),
+        (Uptime, "now", lambda self: self._read(), "healthy stream|too long"),
     ],
     ids=[
         "blames a slow client",

@@ -177,10 +177,14 @@ class Chat(Dialect):
             kind = max(kind, self._read_details(delta.reasoning_details, counted=bool(reasoning)))
         if delta.reasoning_opaque or delta.thinking_blocks:
             kind = self._content(Kind.SEALED_REASONING)
-        if isinstance(delta.content, list):
-            kind = max([kind, *map(self._read_part, delta.content)])
-        elif delta.content:
-            kind = self._content(Kind.TEXT, delta.content)
+        if delta.content:
+            if isinstance(delta.content, str):
+                self.loop.feed(delta.content)
+                kind = Kind.TEXT
+            elif isinstance(delta.content, list):
+                kind = max([kind, *map(self._read_part, delta.content)])
+            else:
+                kind = self._content(Kind.TEXT)
         if delta.refusal or delta.audio or delta.images or delta.annotations:
             kind = self._content(Kind.OTHER, delta.refusal)
             self._has_audio |= bool(delta.audio)
