@@ -1,6 +1,6 @@
 """OpenAI Responses. Read by the JSON's `type`, since `event:` lines may be missing."""
 
-import time
+from time import time
 from typing import Any, Final
 
 import msgspec
@@ -199,7 +199,7 @@ class Responses(Dialect):
         if _SPENT_PLAN in (nested["code"], nested["type"]):
             nested["code"] = seen.client.spent_plan_code or nested["code"]
         error = {"code": nested["code"], "message": report.message}
-        made_up = {"id": f"resp_{report.request_id}", "created_at": int(time.time())}
+        made_up = {"id": f"resp_{report.request_id}", "created_at": int(time())}
         response = made_up | (seen.identity or {})
         response |= {"object": "response", "status": "failed", "output": [], "error": error}
         first = {"type": "error", "sequence_number": number, **error, "param": nested["param"]}

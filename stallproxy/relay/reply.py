@@ -178,7 +178,7 @@ class Reply:
 
     def _send(self, frames: list[Frame], now: float) -> None:
         seen = self.seen
-        data = b"".join(map(_RAW, frames))
+        data = frames[0].raw if len(frames) == 1 else b"".join(map(_RAW, frames))
         if seen.highest is Kind.KEEPALIVE:
             self.start_stream(now)
             if self._has_beaten:

@@ -164,7 +164,7 @@ class Exchange:
         await self._upgrade.relay(self._incoming, self._shared.via, self._mount, self.start)
 
     def _tell(self, event: Callable[..., None], *arguments: Any) -> None:
-        """Pass an event to the relay. A crash in a read callback would be blamed on the socket."""
+        """Pass an event to the relay. A crash in a callback would leave the client waiting."""
         try:
             event(*arguments, clock.now())
         except Exception as error:
@@ -230,7 +230,7 @@ class Exchange:
         if shared.settings.capture:
             sent = (*outgoing.headers.items(), *outgoing.url.query.items())
             capture = self.recording.captures[attempt] = CaptureBuffer(sent, Claim(shared.budget))
-        connection = Connection(self._relay, attempt, self._tell, capture, self._mount)
+        connection = Connection(self._relay, attempt, self._crash, capture, self._mount)
         self._connections[attempt] = connection, copy
         # A retry takes a new connection: the old ones may all lead to the same sick server.
         resendable = incoming.request.repeatable or incoming.method == "GET"

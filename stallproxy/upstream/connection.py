@@ -29,20 +29,23 @@ class Connection:
 
     __slots__ = (
         "_attempt", "_capture", "_connected_at", "_content", "_has_heard", "_is_closed",
-        "_is_paused", "_mount", "_relay", "_response", "_state", "_taken", "_tap", "_task", "_tell",
-        "_upload",
+        "_is_paused", "_mount", "_on_crash", "_relay", "_response", "_state", "_taken", "_tap",
+        "_task", "_upload",
     )  # fmt: skip
 
     def __init__(
         self,
         relay: Relay,
         attempt: Attempt,
-        tell: Callable[..., None],
+        on_crash: Callable[[Exception], None],
         capture: CaptureBuffer | None,
         mount: Mount | None,
     ) -> None:
-        """`tell(event, *arguments)` calls one of the relay's events with the time."""
-        self._relay, self._attempt, self._tell, self._capture = relay, attempt, tell, capture
+        """`on_crash` gets what the relay raises, for which the loop would blame the socket."""
+        self._relay = relay
+        self._attempt = attempt
+        self._on_crash = on_crash
+        self._capture = capture
         self._mount = mount
         self._tap: Tap | None = None
         self._response: aiohttp.ClientResponse | None = None
@@ -76,7 +79,7 @@ class Connection:
             self._response.close()
         # A pooled socket keeps the context in which it was made, and with it this object.
         self._task = self._response = self._content = self._capture = None
-        del self._relay, self._attempt, self._tell
+        del self._relay, self._attempt, self._on_crash
 
     # What the tap reports
 
@@ -87,14 +90,19 @@ class Connection:
             tap.pause(True)
         if self._upload:
             self._upload.begin(tap)
-        self._tell(self._relay.on_connected, self._attempt, True)
+        self._tell(self._relay.on_connected, True)
 
     def received(self) -> None:
         self._has_heard = True
         if (content := self._content) is None:
-            self._tell(self._relay.on_bytes, self._attempt, b"")
+            self._tell(self._relay.on_bytes, b"")
             return
-        self._tell(self._relay.on_bytes, self._attempt, self._read(content))
+        # This is `_tell` spelled out, because its packing of arguments would slow every event.
+        on_crash = self._on_crash
+        try:
+            self._relay.on_bytes(self._attempt, self._read(content), clock.now())
+        except Exception as error:
+            on_crash(error)
         if content.is_eof():
             self._end("clean", None)
 
@@ -109,6 +117,13 @@ class Connection:
             self._end("clean", None)
         else:
             self._end("closed", "the connection closed in mid-body")
+
+    def _tell(self, event: Callable[..., None], *arguments: object) -> None:
+        on_crash = self._on_crash  # the event may close this connection
+        try:
+            event(self._attempt, *arguments, clock.now())
+        except Exception as error:
+            on_crash(error)
 
     def _read(self, content: aiohttp.StreamReader) -> bytes:
         data = b""
@@ -129,7 +144,7 @@ class Connection:
         if self._state == "open" and not self._is_closed:
             self._state = state
             self._let_socket_go()  # the pool may give it to another request at any moment
-            self._tell(self._relay.on_eof, self._attempt, broken)
+            self._tell(self._relay.on_eof, broken)
 
     def _let_socket_go(self) -> None:
         if self._upload:
@@ -157,12 +172,12 @@ class Connection:
         except NoReplyError as error:
             if self._was_stale():
                 self._let_socket_go()
-                self._tell(self._relay.on_connected, self._attempt, False)
+                self._tell(self._relay.on_connected, False)
                 await self._request(client, outgoing, pooled=False)
             else:
                 self._state = "closed"
                 ending = why_unreachable(error.__cause__, outgoing.url, client.in_container)
-                self._tell(self._relay.on_unreachable, self._attempt, ending)
+                self._tell(self._relay.on_unreachable, ending)
         else:
             self._on_response(response, outgoing)
 
@@ -174,7 +189,7 @@ class Connection:
 
     def _on_upload_moved(self) -> None:
         if self._response is None:
-            self._tell(self._relay.on_upload, self._attempt)
+            self._tell(self._relay.on_upload)
 
     def _on_response(self, response: aiohttp.ClientResponse, outgoing: Outgoing) -> None:
         self._response = response
@@ -186,7 +201,7 @@ class Connection:
             self._capture.head(head)
         if self._mount:
             self._mount.relocate(head, outgoing.url)
-        self._tell(self._relay.on_head, self._attempt, head, self._read(response.content))
+        self._tell(self._relay.on_head, head, self._read(response.content))
         if response.content.is_eof():
             self._end("clean", None)
 

@@ -34,7 +34,10 @@ def test_a_retry_after_that_rounding_leaves_a_trace_of_does_not_spin_the_timer(s
     assert check(seed) == "error"
 
 
-def test_a_seed_replays_exactly():
+def test_a_seed_replays_exactly(monkeypatch):
+    # The frames that the proxy makes up carry the time of day.
+    monkeypatch.setattr("stallproxy.dialects.chat.splice.time", lambda: 1.0)
+    monkeypatch.setattr("stallproxy.dialects.responses.time", lambda: 1.0)
     for seed in range(200):
         assert Case(seed).play().writes == Case(seed).play().writes
 

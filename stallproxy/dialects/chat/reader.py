@@ -96,10 +96,10 @@ class Chat(Dialect):
             self._read_usage(chunk.usage)
         if chunk.usage or chunk.choices:
             self.may_end = not chunk.choices  # only the last chunk has usage alone
-        kind = Kind.STRUCTURE
-        for choice in chunk.choices or ():
-            if (found := self._read_choice(choice)) > kind:
-                kind = found
+        if chunk.choices and len(chunk.choices) == 1:
+            kind = self._read_choice(chunk.choices[0])
+        else:
+            kind = max(map(self._read_choice, chunk.choices or ()), default=Kind.STRUCTURE)
         if chunk.prompt_progress and kind is Kind.STRUCTURE:
             kind = self._read_progress(chunk.prompt_progress)
         if chunk.error or chunk.x_groq or chunk.base_resp or chunk.choices is None:
