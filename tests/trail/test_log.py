@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from tests.rig import clean_environment
+from tests.chat import REQUEST
+from tests.rig import HEALTHY, clean_environment, launched
 
 # A process of its own, since the log takes over `logging`. Each pause lets the server answer
 # within one turn of the loop, so one of the cancels comes just as the handshake ends.
@@ -49,3 +50,17 @@ def test_a_connect_that_was_given_up_is_not_logged_as_an_error_and_a_real_one_is
     argv, environment = [sys.executable, "-c", CANCELLED_CONNECTS], clean_environment(tmp_path)
     log = subprocess.run(argv, env=environment, capture_output=True, check=True, timeout=30).stderr
     assert [json.loads(line)["exception"] for line in log.splitlines()] == ["RuntimeError: real"]
+
+
+@pytest.mark.parametrize(("level", "models"), [("info", ["mü??"]), ("warning", [])])
+async def test_a_requests_line_follows_the_level_and_survives_any_text(
+    rig, tmp_path, level, models
+):
+    mock = await rig.serve(HEALTHY)
+    argv = ["--upstream", mock.url, "--log-level", level]
+    async with launched(tmp_path, *argv) as (process, proxy):
+        await proxy.ask(body=REQUEST | {"model": "mü\ud800\x9b"})
+        process.terminate()
+        _, log = await process.communicate()
+    lines = [json.loads(line) for line in log.splitlines()]
+    assert [line["model"] for line in lines if line["event"] == "request"] == models
