@@ -7,7 +7,6 @@ import socket
 import sys
 import zlib
 
-import aiohttp
 import pytest
 
 from stallproxy.mock.server import Then, head
@@ -111,9 +110,19 @@ async def test_under_a_memory_cap_each_excess_is_refused_beside_a_healthy_stream
             yield from (sent[-1], 0.02)
         yield DONE
 
-    async def too_much():
+    async def upload_too_much(url):
+        """With a plain socket, since aiohttp 3.13's client logs an error for a refused upload."""
+        reader, writer = await asyncio.open_connection(url.host, url.port)
+        top = f"POST {PATH} HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
+        writer.write(top.encode())
+        refusal = asyncio.create_task(reader.readuntil(b"}}"))
         for _ in range(200):
-            yield bytes(MIB)
+            if not refusal.done():
+                writer.write(b"%x\r\n%s\r\n" % (MIB, bytes(MIB)))
+                await writer.drain()
+        await asyncio.wait([refusal], timeout=10)
+        writer.transport.abort()
+        return refusal.result()
 
     done, sent = False, []
     endless = itertools.chain([head(), b"data: "], itertools.repeat(b"x" * MIB))
@@ -127,9 +136,7 @@ async def test_under_a_memory_cap_each_excess_is_refused_beside_a_healthy_stream
         zipped = {"body": bomb(b'{"a":"'), "headers": {"Content-Encoding": "gzip"}}
         for answer in await asyncio.gather(*(proxy.ask(**zipped) for _ in range(4))):
             assert "max_request_size" in answer.error["message"]
-        async with aiohttp.ClientSession() as session:
-            response = await session.post(f"{proxy.url}{PATH}", data=too_much())
-            assert "max_request_size" in await response.text()
+        assert b"max_request_size" in await upload_too_much(proxy.url)
         done = True
         assert (await beside).body == b"".join(sent) + DONE
 
